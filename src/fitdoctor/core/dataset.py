@@ -1,0 +1,28 @@
+"""A table as numbers: what every job indexes into."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fitdoctor.core.arrays import Floats, Ints
+
+Task = Literal["regression", "binary", "multiclass"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """One raw matrix, with nothing in it that was learned from the target.
+
+    A slot is a column of `x`. Most of the user's columns fill one slot; a date fills several.
+    """
+
+    x: Floats  # (rows, slots), C-ordered float32, NaN where missing, categories as 0, 1, 2, ...
+    levels: Ints  # (slots,) how many categories a slot has, 0 for a number
+    columns: tuple[str, ...]  # (slots,) the user's column behind each slot
+    y: Floats  # (rows,) float64: the value, or the index of the class
+    classes: int = 0  # 0 for regression
+    weights: Floats | None = None  # (rows,) float64, positive
+    groups: Ints | None = None  # (rows,) codes 0, 1, 2, ...
+    times: Floats | None = None  # (rows,) float64, later is larger
+
+    def __len__(self) -> int:
+        return len(self.y)

@@ -1,0 +1,165 @@
+"""What a study found, as plain values. Their fields are the fields of `report.json`.
+
+Errors are in the study's metric. A number that does not exist, because training diverged or
+nothing was measured, is None and never NaN.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fitdoctor.core.recipe import Recipe
+
+FORMAT = 1
+
+Verdict = Literal["overfit", "underfit", "good", "improving", "unstable", "no-signal", "unknown"]
+Outcome = Literal["helped", "hurt", "no-effect", "inconclusive", "not-applicable", "not-run"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    evidence: dict[str, Any]
+    advice: str
+
+
+@dataclass(frozen=True)
+class History:
+    """Errors during training, in evaluation mode and without any penalty, averaged over folds."""
+
+    metric: str
+    steps: list[int]  # epochs completed, not evenly spaced
+    train: list[float | None]
+    validation: list[float | None]
+    best_step: int | None
+    best_value: float | None
+    last_value: float | None
+    gradient_norms: list[list[float | None]]  # (steps, layers), input layer first
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Literal["number", "category", "boolean", "date", "text", "empty"]
+    role: Literal["input", "target", "group", "time", "weight", "dropped"]
+    missing: int
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A column, or a number of rows, that the study did not use."""
+
+    reason: str  # a phrase in lower case, such as "one value only"
+    column: str | None = None
+    rows: int | None = None
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    rows: int  # as read
+    columns: int  # as read, target included
+    rows_used: int
+    target: str
+    task: str
+    classes: list[str]
+    types: list[Column]
+    dropped: list[Dropped]
+
+
+@dataclass(frozen=True)
+class Score:
+    metric: str  # every metric is an error, such as "rmse", "log_loss" or "1-accuracy"
+    start: float | None
+    single: float | None
+    treated: float | None
+    low: float | None
+    high: float | None
+    start_train: float | None  # the start's error on its own training rows
+    constant: float | None  # the error of a prediction that ignores the inputs
+    trees: float | None  # the gradient-boosting yardstick
+    method: str  # a sentence or two on how `treated` was obtained
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One remedy, applied alone to the start, at the best of the strengths tried."""
+
+    name: str
+    outcome: Outcome
+    strength: float | None = None
+    change: float | None = None  # in error against the start: negative is better
+    low: float | None = None
+    high: float | None = None
+    chosen: bool = False  # whether the best single recipe uses this remedy
+    setting: str = ""  # such as "dropout=0.2"
+    note: str = ""  # what the remedy does, or why it does not apply or was not run
+
+
+@dataclass(frozen=True)
+class Point:
+    """Errors at one model size (in parameters) or one training-set size (in rows)."""
+
+    size: int
+    train: float | None
+    validation: float | None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The error to expect from more rows, with an interval that claims `level` coverage."""
+
+    rows: int
+    error: float
+    low: float
+    high: float
+    level: float
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """A recipe in the treated model."""
+
+    recipe: Recipe
+    weight: float
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    name: str
+    importance: float  # rise in validation error when the column is shuffled
+    kept: float | None  # share of folds in which feature selection kept it
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A row whose label the out-of-fold predictions contradict."""
+
+    row: int  # line in the user's file, or position from 0 in a dataframe
+    label: str
+    predicted: str
+    score: float  # from 0 to 1, higher is more suspect
+
+
+@dataclass(frozen=True)
+class Evidence:
+    verdict: Verdict
+    summary: str  # the verdict in a sentence or two, with its numbers
+    next_step: str
+    findings: list[Finding] = field(default_factory=list)
+    history: History | None = None  # of the start
+    treated_history: History | None = None  # of the best single recipe; None if it has no epochs
+    data: DataSummary | None = None
+    score: Score | None = None
+    remedies: list[Effect] = field(default_factory=list)  # best first
+    start: Recipe | None = None
+    single: Recipe | None = None
+    blend: list[Ingredient] = field(default_factory=list)
+    capacity_curve: list[Point] = field(default_factory=list)  # of the start
+    data_curve: list[Point] = field(default_factory=list)  # of the best single recipe
+    forecast: Forecast | None = None
+    importance: list[ColumnUse] = field(default_factory=list)  # most important first
+    suspects: list[Suspect] = field(default_factory=list)  # most suspect first
+    settings: dict[str, Any] = field(default_factory=dict)  # the options that reproduce the run
+    partial: bool = False  # the budget ran out before the study did
+    model_id: str | None = None  # a digest of the saved model
+    format: int = FORMAT

@@ -1,0 +1,115 @@
+"""Everything that decides how one model is prepared, shaped and trained."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from fitdoctor.core.errors import InputError
+
+Activation = Literal["relu", "silu", "gelu", "tanh", "sigmoid"]
+Optimizer = Literal["adamw", "sgd", "path"]
+Schedule = Literal["constant", "cosine"]
+Initialisation = Literal["uniform", "matched"]
+Scaling = Literal["standard", "robust"]
+
+MAX_WIDTH = 8192
+MAX_DEPTH = 200
+
+
+@dataclass(frozen=True, repr=False)
+class Recipe:
+    """A network and its training. The defaults are plain and unregularised.
+
+    `docs/recipes.md` gives the exact meaning of each field.
+    """
+
+    hidden: tuple[int, ...] = (64, 64)
+    dropout: float = 0.0
+    weight_decay: float = 0.0
+    l1: float = 0.0
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    epochs: int = 100
+    early_stopping: bool = False
+    patience: int = 16
+
+    activation: Activation = "relu"
+    init: Initialisation = "uniform"
+    init_scale: float = 1.0
+    layer_norm: bool = False
+
+    optimizer: Optimizer = "adamw"
+    momentum: float = 0.9
+    beta2: float = 0.999
+    schedule: Schedule = "constant"
+    clip: float = 0.0
+    l2: float = 0.0
+    input_l1: float = 0.0
+    l1_ratio: float = 1.0
+
+    scaling: Scaling = "standard"
+    bins: int = 0
+    keep_columns: int = 0
+    components: int = 0
+    clean: float = 0.0
+    noise: float = 0.0
+    mixup: float = 0.0
+    swap: float = 0.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = _checked(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+        if self.optimizer == "path" and self.hidden:
+            raise InputError('optimizer="path" fits linear models only: give hidden=() with it.')
+
+    def changes(self, base: "Recipe") -> dict[str, Any]:
+        """The fields in which this recipe differs from `base`."""
+        return {name: value for name, value in vars(self).items() if value != vars(base)[name]}
+
+    def __repr__(self) -> str:
+        shown = {"hidden": self.hidden} | self.changes(Recipe())
+        return f"Recipe({spell(shown)})"
+
+
+def spell(settings: dict[str, Any]) -> str:
+    """Settings as the keyword arguments that a person would type."""
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+
+_POSITIVE = {"learning_rate", "batch_size", "epochs", "patience", "init_scale"}
+_BELOW_ONE = {"dropout", "momentum", "beta2", "clean", "swap"}
+_AT_MOST = {"l1_ratio": 1, "mixup": 1, "bins": 256}
+
+
+def _checked(name: str, kind: Any, value: Any) -> Any:
+    """`value` as a plain Python value of the field's type, so that equal recipes hash alike."""
+
+    def require(holds: bool, wanted: str) -> None:
+        if not holds:
+            raise InputError(f"A recipe's {name} must be {wanted}; got {value!r}.")
+
+    if name == "hidden":
+        widths = tuple(value) if hasattr(value, "__iter__") else (value,)
+        require(
+            len(widths) <= MAX_DEPTH
+            and all(
+                isinstance(width, Integral) and 1 <= int(width) <= MAX_WIDTH for width in widths
+            ),
+            f"up to {MAX_DEPTH} widths from 1 to {MAX_WIDTH}, such as (64, 64), or () for linear",
+        )
+        return tuple(int(width) for width in widths)
+    if kind is bool:
+        require(value in (True, False), "True or False")
+    elif kind in (int, float):
+        require(isinstance(value, Real) and math.isfinite(value), "a finite number")
+        require(kind is float or value == int(value), "a whole number")
+        require(value > 0 or name not in _POSITIVE, "above 0")
+        require(value >= 0, "0 or more")
+        require(value < 1 or name not in _BELOW_ONE, "below 1")
+        require(value <= _AT_MOST.get(name, math.inf), f"at most {_AT_MOST.get(name)}")
+    else:
+        require(value in get_args(kind), "one of " + ", ".join(get_args(kind)))
+        return str(value)
+    return kind(value)

@@ -1,0 +1,1 @@
+"""Trains jobs: a job goes in, a trial comes out."""

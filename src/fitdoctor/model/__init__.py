@@ -1,0 +1,1 @@
+"""The treated table model."""

@@ -1,0 +1,1 @@
+"""The catalogue of remedies and the recipes that combine them."""

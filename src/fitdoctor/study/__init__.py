@@ -1,0 +1,1 @@
+"""Chooses jobs, runs them, and turns their trials into evidence."""
