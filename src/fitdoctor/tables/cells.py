@@ -1,0 +1,217 @@
+"""One column read as numbers, dates or labels. Text is parsed once per distinct value."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.evidence import Dropped
+from fitdoctor.tables.dates import parse_dates, to_seconds
+from fitdoctor.tables.numerals import CODE, common_unit, favours_first, matches, parse_numbers
+from fitdoctor.tables.table import Table, fold, listing
+
+Kind = Literal["number", "date"]
+
+NO_LABEL = r"(?i)^(|\?|n/a|nan|null|<na>|#n/a|#(div/0|value|ref|num|null)!|#name\?)$"
+# Among labels these can be meant: Namibia, no garage, the negative class.
+NO_VALUE = NO_LABEL + r"|^(na|n\.a\.?|nat|none|nil|missing|\\n|[-–—.]+|[-+]?(inf|infinity|∞))$"
+YES, NO = ("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column was written at fit time, for later rows that could be read in two ways."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    unit: str = ""
+    strays: tuple[str, ...] = ()  # words among the numbers or dates, which count as missing
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    kind: Kind
+    values: Floats  # (rows,) numbers, or seconds since 1970; NaN where missing
+    spelling: Spelling = Spelling()
+    dropped: tuple[Dropped, ...] = ()
+
+
+class Cells:
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name = table, name
+        self.series = table.frame[name]
+
+    def infer(self, force: bool = False) -> Reading | None:
+        """The column as numbers or dates, or None if it holds labels.
+
+        `force` also reads zero-padded codes and pandas categories as numbers.
+        """
+        if (typed := self._typed()) is not None:
+            return typed
+        if self.series.dtype.kind == "b" or not matches(self.texts, r"\d").any():
+            return None
+        declared = isinstance(self.series.dtype, pd.CategoricalDtype)
+        if not force and (declared or self._holds_codes()):
+            return None
+        spelling = Spelling(unit=common_unit(self.texts))
+        kinds: tuple[Kind, ...] = ("number", "date")
+        for kind in kinds:
+            first, second = self._both_readings(kind, spelling)
+            parsed = ~(np.isnan(first) & np.isnan(second))
+            strays = ~parsed & ~matches(self.texts, NO_VALUE)
+            if self._mostly(parsed, strays):
+                values, spelling = self._settle(kind, first, second, spelling)
+                spelling = replace(spelling, strays=tuple(self.texts.filter(strays).to_pylist()))
+                return Reading(kind, self.per_row(values), spelling, self._report(kind, strays))
+        return None
+
+    def read(self, kind: Kind, spelling: Spelling) -> Floats:
+        """The column as the kind that it had at fit time. Anything else in it is an error."""
+        typed = self._typed()
+        if typed is not None and typed.kind == kind:
+            return typed.values
+        if kind == "number" and self.series.dtype.kind == "b":
+            return self.series.to_numpy(np.float64, na_value=np.nan)
+        values, _ = self._settle(kind, *self._both_readings(kind, spelling), spelling)
+        known = self.among(spelling.strays) | matches(self.texts, NO_VALUE)
+        if (strays := np.isnan(values) & ~known).any():
+            raise self.error(strays, f"is not a {kind}. Correct it, or leave the cell empty.")
+        return self.per_row(values)
+
+    def label_codes(self, keys: Sequence[str]) -> Floats:
+        """For each distinct value, its index among `keys`; NaN if it is none of them."""
+        index = {key: code for code, key in enumerate(keys)}
+        if is_boolean(keys):
+            index = {word: index[key] for key in keys for word in (YES if key in YES else NO)}
+        return np.array([index.get(key, np.nan) for key in self.keys], dtype=np.float64)
+
+    def per_row(self, values: Floats) -> Floats:
+        """From one number per distinct value to one per row."""
+        return np.append(np.where(np.isinf(values), np.nan, values), np.nan)[self.codes]
+
+    def among(self, texts: Sequence[str]) -> Flags:
+        return pc.is_in(self.texts, pa.array(texts, pa.string())).to_numpy(zero_copy_only=False)
+
+    def error(self, faulty: Flags, problem: str) -> InputError:
+        """An error about the first row that holds one of the `faulty` distinct values."""
+        row = self._first_row(faulty)
+        value = self.texts[self.codes[row]].as_py()[:60]
+        return InputError(f"Column {self.name!r}, {self.table.where(row)}: {value!r} {problem}")
+
+    @cached_property
+    def _factorized(self) -> tuple[Ints, pd.Index]:
+        series = self.series
+        if series.dtype == object:  # may hold lists, or True beside 1
+            series = series.map(str, na_action="ignore")
+        return series.factorize()
+
+    @property
+    def codes(self) -> Ints:
+        """For each row, the index of its distinct value; -1 for a null."""
+        return self._factorized[0]
+
+    @property
+    def distinct(self) -> pd.Index:
+        return self._factorized[1]
+
+    @cached_property
+    def counts(self) -> Ints:
+        return np.bincount(self.codes + 1, minlength=len(self.distinct) + 1)[1:]
+
+    @cached_property
+    def texts(self) -> pa.Array:
+        """The distinct values as trimmed text."""
+        texts = pa.chunked_array(pa.array(self.distinct.astype("str"), pa.large_string()))
+        return pc.utf8_trim_whitespace(pc.utf8_normalize(texts.combine_chunks(), "NFKC"))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The distinct values as labels to match; "" where missing."""
+        pairs = zip(self.texts.to_pylist(), matches(self.texts, NO_LABEL), strict=True)
+        return ["" if missing else label_key(text) for text, missing in pairs]
+
+    def _typed(self) -> Reading | None:
+        kind = self.series.dtype.kind
+        if kind in "iuf":
+            return Reading("number", self.table.numbers([self.name])[0])
+        if kind == "m":
+            seconds = self.series.dt.total_seconds()
+            return Reading("number", seconds.to_numpy(np.float64, na_value=np.nan))
+        return Reading("date", to_seconds(self.series)) if kind == "M" else None
+
+    def _holds_codes(self) -> bool:
+        return bool(matches(self.texts, CODE).any() and not matches(self.texts, r"\d[.,]\d").any())
+
+    def _mostly(self, parsed: Flags, strays: Flags) -> bool:
+        """Whether the words are accidents among values, and not labels such as "5+"."""
+        good, bad = self.counts[parsed].sum(), self.counts[strays].sum()
+        if parsed.sum() < 10:
+            return bool(good > 2 * bad and bad <= max(2, 0.02 * good))
+        return bool(good >= 4 * bad or (strays.sum() <= 3 and parsed.sum() >= 20))
+
+    def _both_readings(self, kind: Kind, spelling: Spelling) -> tuple[Floats, Floats]:
+        return (
+            parse_dates(self.texts) if kind == "date" else parse_numbers(self.texts, spelling.unit)
+        )
+
+    def _settle(
+        self, kind: Kind, first: Floats, second: Floats, spelling: Spelling
+    ) -> tuple[Floats, Spelling]:
+        """Choose between two readings of the values that allow both, or refuse to guess."""
+        shown = favours_first(first, second)
+        ambiguous = (first < second) | (first > second)
+        if kind == "date":
+            choice = shown if spelling.day_first is None else spelling.day_first
+            if ambiguous.any() and (choice is None or shown not in (None, choice)):
+                raise self.error(
+                    ambiguous,
+                    "could have the day or the month first. Write the dates as year-month-day, "
+                    "such as 2024-02-01, or fit without the column (--ignore).",
+                )
+            spelling = replace(spelling, day_first=choice)
+        else:
+            mark = ",."[shown] if shown is not None else self.table.decimal or spelling.decimal
+            if mark is None and self.table.separator != ",":
+                if (doubtful := ambiguous & matches(self.texts, ",")).any():
+                    raise self.error(
+                        doubtful,
+                        "could have a decimal comma or a thousands separator. "
+                        "Write the numbers plainly, such as 1234 or 1.234.",
+                    )
+            choice = mark != ","
+            spelling = replace(spelling, decimal=mark or ".")
+        preferred, other = (first, second) if choice else (second, first)
+        return np.where(np.isnan(preferred), other, preferred), spelling
+
+    def _first_row(self, chosen: Flags) -> int:
+        return int(np.append(chosen, False)[self.codes].argmax())
+
+    def _report(self, kind: Kind, strays: Flags) -> tuple[Dropped, ...]:
+        if not strays.any():
+            return ()
+        reason = (
+            f"not a {kind} in column {self.name!r}, so read as missing: "
+            f"{listing(self.texts.filter(strays).to_pylist(), 3)} "
+            f"(first on {self.table.where(self._first_row(strays))})"
+        )
+        return (Dropped(reason),)
+
+
+def label_key(text: str) -> str:
+    """The same key for all spellings of a label: " Red" and "red"; "01", 1 and 1.0."""
+    key = fold(text)
+    if number := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0*)?", key):
+        return number[1] + number[2]
+    return key
+
+
+def is_boolean(keys: Sequence[str]) -> bool:
+    return len(keys) == 2 and any(k in YES for k in keys) and any(k in NO for k in keys)

@@ -1,0 +1,155 @@
+"""Decides what each input column is, and which are of no use."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.evidence import Column, Dropped
+from fitdoctor.tables.cells import Cells, Reading, Spelling, is_boolean
+from fitdoctor.tables.dates import PARTS, date_slots
+from fitdoctor.tables.schema import Field, number_blocks
+from fitdoctor.tables.table import Table
+
+EMPTY, CONSTANT = "empty", "one value only"
+COUNTER = "looks like an id: it counts the rows"
+DISTINCT = "looks like an id: nearly every row has its own value"
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr)\.?$|^id[\W_]|^unnamed: \d+$|编号$|序号$"
+    r"|^(index|idx|row|row_?(id|num|number)|number|serial|#|(user|customer|order|item)id)$)"
+    r"|[a-z]I[dD]$"
+)
+# A column with such a name is a real input even when it happens to run 0, 1, 2, ...
+_AXIS_NAME = re.compile(
+    r"(?i)x?\d*|t|(time|step|epoch|second|minute|hour|day|week|month|year|period|age|dose|size)s?"
+)
+
+
+@dataclass(eq=False)
+class Profile:
+    """What one column turned out to be."""
+
+    column: Column
+    field: Field | None = None
+    reason: str = ""  # why the column should be dropped
+    values: Floats | None = None  # (slots, rows), kept where parsing again would be slow
+    notes: tuple[Dropped, ...] = ()
+
+
+def profile_columns(table: Table, names: Sequence[str], positions: Ints) -> dict[str, Profile]:
+    """`positions` numbers the rows as they were before any were dropped, to spot a counter."""
+    profiles = {}
+    spelling = Spelling(decimal=table.decimal)
+    for block, values in number_blocks(table, [name for name in names if name in table.numeric]):
+        profiles.update(zip(block, _numbers(block, values, positions, spelling), strict=True))
+    for name in names:
+        if name not in profiles:
+            cells = Cells(table, name)
+            reading = cells.infer()
+            profiles[name] = (
+                _labels(cells) if reading is None else _parsed(name, reading, positions)
+            )
+    return {name: profiles[name] for name in names}
+
+
+def is_identifier(name: str, values: Floats) -> bool:
+    """Whether a numeric column is named like an id and holds distinct whole numbers."""
+    if not _ID_NAME.search(name):
+        return False
+    present = values[~np.isnan(values)]
+    return bool((present == present.round()).all()) and nearly_distinct(
+        len(np.unique(present)), len(present)
+    )
+
+
+def nearly_distinct(distinct: int, present: int) -> bool:
+    """An id may still repeat a little, where rows were entered twice."""
+    return present >= 10 and distinct >= 0.95 * present
+
+
+def _parsed(name: str, reading: Reading, positions: Ints) -> Profile:
+    if reading.kind == "number":
+        (profile,) = _numbers([name], reading.values[None], positions, reading.spelling)
+        profile.values = reading.values[None]
+    else:
+        profile = _dates(name, reading)
+    profile.notes = reading.dropped
+    return profile
+
+
+def _measure(values: Floats) -> tuple[list[int], list[bool], list[float], list[float]]:
+    """For each row of `values`: how many are missing, whether it varies, its origin and unit."""
+    missing = np.isnan(values).sum(axis=1)
+    last = np.maximum(values.shape[1] - 1 - missing, 0)
+    ranks = last[:, None] * np.arange(5) // 4
+    low, lower, median, upper, high = np.take_along_axis(np.sort(values), ranks, axis=1).T
+    # The quartiles keep one wild value from costing the others their precision.
+    half_spread = np.where(upper > lower, upper / 2 - lower / 2, high / 2 - low / 2)
+    units = np.ldexp(1.0, np.clip(np.frexp(np.nan_to_num(half_spread))[1], -1022, 1023))
+    return missing.tolist(), (high > low).tolist(), median.tolist(), units.tolist()
+
+
+def _numbers(
+    names: Sequence[str], values: Floats, positions: Ints, spelling: Spelling
+) -> list[Profile]:
+    profiles = []
+    starts = (values[:, 0] - positions[0]).tolist()
+    for name, row, start, missing, varies, origin, unit in zip(
+        names, values, starts, *_measure(values), strict=True
+    ):
+        if missing == len(row):
+            profiles.append(Profile(Column(name, "empty", "input", missing), reason=EMPTY))
+            continue
+        if not varies:
+            reason = CONSTANT
+        elif is_identifier(name, row):
+            reason = DISTINCT
+        elif (
+            start in (0, 1) and (row == positions + start).all() and not _AXIS_NAME.fullmatch(name)
+        ):
+            reason = COUNTER
+        else:
+            reason = ""
+        field = Field(name, "number", (origin,), (unit,), spelling=spelling)
+        profiles.append(Profile(Column(name, "number", "input", missing), field, reason))
+    return profiles
+
+
+def _dates(name: str, reading: Reading) -> Profile:
+    slots = date_slots(reading.values)
+    missing, varies, origins, units = _measure(slots)
+    column = Column(name, "date", "input", missing[0])
+    if not varies[0]:
+        return Profile(column, reason=EMPTY if missing[0] == slots.shape[1] else CONSTANT)
+    kept = np.flatnonzero(varies)
+    field = Field(
+        name,
+        "date",
+        origins=tuple(origins[slot] for slot in kept),
+        units=tuple(units[slot] for slot in kept),
+        parts=tuple(PARTS[slot] for slot in kept),
+        spelling=reading.spelling,
+    )
+    return Profile(column, field, values=slots[kept])
+
+
+def _labels(cells: Cells) -> Profile:
+    name, rows = cells.name, len(cells.table)
+    labels = tuple(sorted(set(cells.keys) - {""}))
+    codes = cells.per_row(cells.label_codes(labels))
+    missing = int(np.isnan(codes).sum())
+    if not labels:
+        return Profile(Column(name, "empty", "input", missing), reason=EMPTY)
+    text = Column(name, "text", "input", missing)
+    wordy = sum(label.count(" ") >= 3 or len(label) > 40 for label in labels) > len(labels) / 2
+    if wordy and len(labels) > max(9, (rows - missing) / 2):
+        return Profile(text, reason="free text")
+    if nearly_distinct(len(labels), rows - missing):
+        return Profile(text, reason=DISTINCT)
+    field = Field(name, "boolean" if is_boolean(labels) else "category", labels=labels)
+    # One label among blanks is a tick box, which does tell rows apart.
+    reason = CONSTANT if len(labels) == 1 and not missing else ""
+    return Profile(Column(name, field.type, "input", missing), field, reason, codes[None])

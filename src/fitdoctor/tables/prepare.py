@@ -1,0 +1,223 @@
+"""From a table and the roles of its columns to the `Dataset` that a study runs on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.evidence import Column, DataSummary, Dropped
+from fitdoctor.tables.cells import Cells, Spelling
+from fitdoctor.tables.infer import COUNTER, DISTINCT, Profile, profile_columns
+from fitdoctor.tables.layout import blank_rows
+from fitdoctor.tables.read import Table, read_table
+from fitdoctor.tables.schema import Schema
+from fitdoctor.tables.table import listing
+from fitdoctor.tables.target import Target, TargetColumn
+
+Role = Literal["target", "group", "time", "weight", "dropped"]
+
+MIN_ROWS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    dataset: Dataset
+    schema: Schema
+    target: Target
+    summary: DataSummary
+    lines: Ints  # of the rows used, in file order
+    weight: str | None = None
+
+    def labelled(self, source: object) -> Dataset:
+        """A held-out table, read in the same way."""
+        return labelled_rows(source, self.schema, self.target, self.weight)
+
+
+def prepare(
+    source: object,
+    target: str,
+    *,
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
+    ignore: Iterable[str] = (),
+    task: str | None = None,
+) -> Prepared:
+    table = read_table(source)
+    if table.written is not None:
+        table = table.select(~blank_rows(table.written))
+    target = table.column(target)
+    group, time, weight = (None if n is None else table.column(n) for n in (group, time, weight))
+    ignored = {table.column(name) for name in ([ignore] if isinstance(ignore, str) else ignore)}
+    roles = _roles(target, group, time, weight, ignored)
+
+    labels = TargetColumn(table, target, task)
+    dropped = [*table.skipped, *(labels.reading.dropped if labels.reading else ())]
+    unusable = {"no target": ~labels.present}
+    weights = times = None
+    if weight is not None:
+        weights = _weights(table, weight, labels.present)
+        unusable["weight of zero"] = weights == 0
+    if time is not None:
+        times = _times(table, time)
+        unusable["no time"] = np.isnan(times)
+    rows = _usable_rows(unusable, dropped)
+    fitted = labels.settle(rows)
+
+    used = table.select(rows)
+    inputs = [name for name in table.positions if name not in roles or name == time]
+    inputs = [name for name in inputs if name not in ignored]
+    profiles = profile_columns(used, inputs, np.flatnonzero(rows))
+    schema = _choose_inputs(profiles, time)
+    parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
+    dataset = Dataset(
+        x=schema.matrix(used, parsed),
+        levels=schema.levels,
+        columns=schema.columns,
+        y=fitted.encode(used),
+        classes=len(fitted.classes),
+        weights=None if weights is None else weights[rows],
+        groups=None if group is None else _groups(used, group),
+        times=None if times is None else times[rows],
+    )
+
+    types = []
+    for name in table.positions:
+        if profile := profiles.get(name):
+            dropped.extend(profile.notes)
+            if profile.reason:
+                dropped.append(Dropped(profile.reason, column=name))
+                roles.setdefault(name, "dropped")
+        elif name in ignored:
+            dropped.append(Dropped("ignored", column=name))
+        column = profile.column if profile else _describe(table, name)
+        types.append(replace(column, role=roles[name]) if name in roles else column)
+    summary = DataSummary(
+        rows=len(table),
+        columns=len(types),
+        rows_used=len(used),
+        target=target,
+        task=fitted.task,
+        classes=[str(label) for label in fitted.classes],
+        types=types,
+        dropped=dropped,
+    )
+    return Prepared(dataset, schema, fitted, summary, used.lines, weight)
+
+
+def labelled_rows(
+    source: object, schema: Schema, target: Target, weight: str | None = None
+) -> Dataset:
+    """The rows that have a target. They are weighted if the table has the weight column."""
+    table = read_table(source)
+    y = target.encode(table)
+    rows = ~np.isnan(y)
+    weights = None
+    if weight is not None and (name := table.find(weight)) is not None:
+        weights = _weights(table, name, rows)
+        rows &= weights > 0
+    if not rows.any():
+        raise InputError(f"The table has no row to score: none has a usable {target.name!r}.")
+    return Dataset(
+        x=schema.matrix(table.select(rows)),
+        levels=schema.levels,
+        columns=schema.columns,
+        y=y[rows],
+        classes=len(target.classes),
+        weights=None if weights is None else weights[rows],
+    )
+
+
+def _roles(
+    target: str, group: str | None, time: str | None, weight: str | None, ignored: set[str]
+) -> dict[str, Role]:
+    if target in ignored:
+        raise InputError(f"Column {target!r} is the target, so it cannot be ignored.")
+    roles: dict[str, Role] = {}
+    named: dict[Role, str | None] = {
+        "target": target,
+        "group": group,
+        "time": time,
+        "weight": weight,
+    }
+    for role, name in named.items():
+        if name in roles:
+            raise InputError(f"Column {name!r} cannot be both the {roles[name]} and the {role}.")
+        if name is not None:
+            roles[name] = role
+    return {name: "dropped" for name in ignored} | roles
+
+
+def _usable_rows(unusable: dict[str, Flags], dropped: list[Dropped]) -> Flags:
+    rows = np.ones_like(unusable["no target"])
+    losses = ""
+    for reason, flags in unusable.items():
+        if count := int((rows & flags).sum()):
+            dropped.append(Dropped(reason, rows=count))
+            losses += f" Left out for {reason}: {count:,}."
+            rows &= ~flags
+    if (count := int(rows.sum())) < MIN_ROWS:
+        raise InputError(
+            f"Too few rows: the table has {count} sample{'s' * (count != 1)} to learn from, "
+            f"and at least {MIN_ROWS} are needed.{losses}"
+        )
+    return rows
+
+
+def _choose_inputs(profiles: dict[str, Profile], time: str | None) -> Schema:
+    if time in profiles and profiles[time].reason in (COUNTER, DISTINCT):
+        profiles[time].reason = ""
+    if all(profile.reason for profile in profiles.values()):
+        for profile in profiles.values():
+            if profile.reason == COUNTER:  # with nothing else to go on, it is the real input
+                profile.reason = ""
+    fields = tuple(p.field for p in profiles.values() if p.field and not p.reason)
+    if not fields:
+        reasons = "".join(f" {n!r}: {p.reason}." for n, p in list(profiles.items())[:5])
+        raise InputError(
+            f"The table has no usable input column.{reasons} Add a column that varies between rows."
+        )
+    return Schema(fields)
+
+
+def _weights(table: Table, name: str, needed: Flags) -> Floats:
+    weights = Cells(table, name).read("number", Spelling())
+    if (faulty := needed & ~(weights >= 0)).any():
+        row = int(faulty.argmax())
+        problem = "missing" if np.isnan(weights[row]) else f"negative ({weights[row]:g})"
+        raise InputError(
+            f"Column {name!r}, {table.where(row)}: the weight is {problem}. "
+            "Give every row a weight of zero or more."
+        )
+    return weights
+
+
+def _times(table: Table, name: str) -> Floats:
+    cells = Cells(table, name)
+    if (reading := cells.infer(force=True)) is None:
+        raise InputError(
+            f"The time column {name!r} must hold numbers or dates such as 2024-02-01, "
+            f"but holds {listing(cells.texts[:3].to_pylist())}."
+        )
+    return reading.values
+
+
+def _groups(table: Table, name: str) -> Ints:
+    cells = Cells(table, name)
+    codes = cells.per_row(cells.label_codes(list(dict.fromkeys(filter(None, cells.keys)))))
+    alone = np.isnan(codes)
+    codes[alone] = -1 - np.arange(alone.sum())
+    return pd.factorize(codes)[0]
+
+
+def _describe(table: Table, name: str) -> Column:
+    """The type of a column that is no input. It may be one that the user ignores as unreadable."""
+    try:
+        return profile_columns(table, [name], np.arange(len(table)))[name].column
+    except InputError:
+        return Column(name, "text", "input", 0)
