@@ -1,0 +1,168 @@
+"""Training rows, centred and laid out for the solver, with the way back to the user's units."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.engines.linear.losses import LOGISTIC, SQUARED
+
+Split = tuple[Ints, Ints]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+# A column that varies less than this, relative to its mean, holds only rounding error.
+CONSTANT = 1e-12
+MAX_GRAM_FEATURES = 4000
+MAX_SHARED_BLOCKS = 20
+
+
+class Design(NamedTuple):
+    """The solver sees `(x - centres) * multipliers`; constant columns get a multiplier of 0."""
+
+    columns: Floats  # (features + 1, rows); the last feature is all ones
+    targets: Floats  # (outputs, rows), centred for the squared loss
+    weights: Floats  # (rows,)
+    centres: Floats  # (features,)
+    multipliers: Floats  # (features,)
+    spreads: Floats  # (features,): standard deviations of `columns`
+    target_means: Floats  # (outputs,)
+
+
+class Moments(NamedTuple):
+    """Of the features followed by the targets, over some rows."""
+
+    weight: float
+    means: Floats
+    scatter: Floats
+
+
+@dataclass(frozen=True)
+class Sample:
+    """All the rows, of which each design takes some."""
+
+    loss: int
+    x: Floats  # (rows, features)
+    targets: Floats  # (outputs, rows): values, or class indicators
+    weights: Floats  # (rows,)
+    standardize: bool = False
+
+    @cached_property
+    def _columns(self) -> Floats:
+        columns = np.ones((self.x.shape[1] + 1, len(self.x)))
+        for start in range(0, len(self.x), 256):  # a blocked transpose stays in cache
+            columns[:-1, start : start + 256] = self.x[start : start + 256].T
+        return columns
+
+    def design(self, rows: Ints) -> Design:
+        weights = self.weights[rows] / self.weights[rows].sum()
+        columns, targets = self._columns.take(rows, axis=1), self.targets.take(rows, axis=1)
+        features = columns[:-1]
+        centres, target_means = features @ weights, targets @ weights
+        features -= centres[:, None]
+        spreads = np.sqrt(np.einsum("ij,ij,j->i", features, features, weights))
+        multipliers = self._multipliers(centres, spreads)
+        if (multipliers != 1).any():
+            features *= multipliers[:, None]
+        if self.loss == SQUARED:
+            targets -= target_means[:, None]
+            targets *= _varies(target_means, np.sqrt(targets**2 @ weights))[:, None]
+        spreads *= multipliers
+        return Design(columns, targets, weights, centres, multipliers, spreads, target_means)
+
+    def designer(self, splits: Sequence[Split], mapper: Mapper = map) -> Callable[[Ints], Design]:
+        """Like `design`, but least squares on tall data reads the rows once for all splits.
+
+        The moments of each test fold are computed once, and a training set adds up the folds it
+        is made of. Adding, unlike subtracting from a total, keeps a held-out outlier's rounding
+        error out of the fit.
+        """
+        rows, features = self.x.shape
+        tall = 2 * (features + len(self.targets)) <= rows and features <= MAX_GRAM_FEATURES
+        if self.loss != SQUARED or not tall:
+            return self.design
+        block_of = np.zeros(rows, np.intp)
+        for block, (_, test) in enumerate(splits[:MAX_SHARED_BLOCKS]):
+            block_of[test] = block + 1
+        blocks = [np.flatnonzero(block_of == block) for block in range(block_of.max() + 1)]
+        blocks = [block for block in blocks if self.weights[block].any()]
+        moments = list(mapper(self._moments, blocks))
+
+        def design(train: Ints) -> Design:
+            counts = np.bincount(train, minlength=rows)
+            whole = [index for index, block in enumerate(blocks) if counts[block].all()]
+            for index in whole:
+                counts[blocks[index]] -= 1
+            rest = np.repeat(np.arange(rows), counts)
+            parts = [moments[index] for index in whole]
+            if self.weights[rest].any():
+                parts.append(self._moments(rest))
+            return self._compress(parts)
+
+        return design
+
+    def _moments(self, rows: Ints) -> Moments:
+        weights = self.weights[rows]
+        table = np.hstack([self.x[rows], self.targets[:, rows].T])
+        means = weights @ table / weights.sum()
+        table -= means
+        if (weights != 1).any():
+            table *= np.sqrt(weights)[:, None]
+        return Moments(weights.sum(), means, table.T @ table)
+
+    def _compress(self, parts: list[Moments]) -> Design:
+        """No more rows than columns, with the covariances, and so the solutions, of `parts`."""
+        from scipy.linalg.lapack import dpstrf
+
+        weights = np.array([part.weight for part in parts])
+        part_means = np.array([part.means for part in parts])
+        means = weights @ part_means / weights.sum()
+        shifts = part_means - means
+        covariance = sum((part.scatter for part in parts), shifts.T * weights @ shifts)
+        covariance /= weights.sum()
+        spreads = np.sqrt(covariance.diagonal())
+        inverses = _varies(means, spreads) / np.where(spreads > 0, spreads, 1)
+        factor, pivots, rank, _ = dpstrf(covariance * inverses * inverses[:, None])
+        root = np.empty((len(means), max(rank, 1)))
+        root[pivots - 1] = np.triu(factor[: root.shape[1]]).T
+        root *= spreads[:, None]
+
+        features = self.x.shape[1]
+        centres, spreads, ones = means[:features], spreads[:features], np.ones(root.shape[1])
+        multipliers = self._multipliers(centres, spreads)
+        columns = np.vstack([root[:features] * multipliers[:, None], ones])
+        spreads = spreads * multipliers
+        return Design(
+            columns, root[features:], ones, centres, multipliers, spreads, means[features:]
+        )
+
+    def _multipliers(self, centres: Floats, spreads: Floats) -> Floats:
+        varies = _varies(centres, spreads)
+        return varies / np.where(varies, spreads, 1) if self.standardize else varies
+
+    def held_out_losses(self, rows: Ints, coefs: Floats, intercepts: Floats) -> Floats:
+        """Mean squared error or log loss on `rows`, for (models, outputs, features) `coefs`."""
+        x, targets, weights = self.x[rows], self.targets[:, rows], self.weights[rows]
+        losses = np.empty(len(coefs))
+        batch = max(1, 2**18 // targets.size)  # bounds the memory that predictions take
+        for start in range(0, len(coefs), batch):
+            models = slice(start, start + batch)
+            scores = (coefs[models].reshape(-1, x.shape[1]) @ x.T).reshape(-1, *targets.shape)
+            scores += intercepts[models, :, None]
+            losses[models] = self._row_losses(scores, targets) @ weights
+        return losses / weights.sum()
+
+    def _row_losses(self, scores: Floats, targets: Floats) -> Floats:
+        if self.loss == SQUARED:
+            return np.square(scores[:, 0] - targets[0])
+        if self.loss == LOGISTIC:
+            margins = scores[:, 0] * (1 - 2 * targets[0])
+            return np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
+        scores -= scores.max(axis=1, keepdims=True)
+        return np.log(np.exp(scores).sum(axis=1)) - np.einsum("mor,or->mr", scores, targets)
+
+
+def _varies(means: Floats, spreads: Floats) -> Floats:
+    return (spreads > CONSTANT * np.abs(means)).astype(np.float64)

@@ -1,0 +1,158 @@
+"""The path solver that all losses share: active-set Newton steps on a factor that is kept.
+
+For the lasso the factor is exact, so a step lands on the optimum for its set of variables. With
+other losses, or a changing L2 term, it ages along the path. A secant estimate rescales it after
+each step, and it is rebuilt once slow steps have cost as much as rebuilding would.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.engines.linear.losses import SQUARED, Problem, evaluate
+from fitdoctor.engines.linear.optimality import measure_slopes, penalty, relative_gap
+from fitdoctor.engines.linear.state import State
+from fitdoctor.engines.linear.steps import enlist, forget_factor, gradient_step, newton_step
+from fitdoctor.engines.linear.vectors import OPTIONS, compiled, copy_into, dot
+
+ROUNDING = 1e-13
+MAX_HALVINGS = 60
+# A step is slow if it leaves more than this share of the slope.
+SLOW = 0.15
+# Building the factor costs about as much as one step for each so many of its variables.
+VARIABLES_PER_STEP = 20.0
+# Zeros enter only if this steep beside the steepest: among correlated columns, the rest would
+# mostly have to leave again.
+ENTRY_SHARE = 0.25
+
+
+@njit(cache=True, nogil=True, **OPTIONS)
+def advance(
+    problem: Problem,
+    state: State,
+    penalties: Floats,
+    tol: float,
+    max_steps: int,
+    coefs: Floats,
+    gaps: Floats,
+    converged: Flags,
+) -> None:
+    """Solves for each (l1, l2) row of `penalties` in turn, filling in the last three arguments."""
+    scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
+    everything = np.empty(len(coef), np.int64)
+    is_watched = np.empty(len(coef), np.bool_)
+    if not scalars.started:
+        for variable in range(len(coef)):
+            everything[variable] = variable
+        scalars.loss = evaluate(problem, coef, everything, state.means, state.residuals, gradient)
+        forget_factor(state, penalties[0, 1])
+        scalars.started = True
+    for index in range(len(penalties)):
+        l1, l2 = penalties[index, 0], penalties[index, 1]
+        # The strong rule: gradients seldom change faster than the penalty does.
+        threshold = l1 - min(max(scalars.last_l1 - l1, 0.0), 0.1 * l1)
+        for variable in range(len(coef)):
+            in_use = coef[variable] != 0.0 or state.is_member[variable]
+            likely = variable >= problem.penalised or abs(gradient[variable]) >= threshold
+            is_watched[variable] = in_use or likely
+        complete = False
+        while not complete:
+            count = 0
+            for variable in range(len(coef)):
+                if is_watched[variable]:
+                    everything[count] = variable
+                    count += 1
+            watched = everything[:count]
+            converged[index] = _descend(problem, state, watched, l1, l2, tol, max_steps)
+            complete = _check_the_rest(problem, state, is_watched, l1)
+        scalars.last_l1 = l1
+        gaps[index] = relative_gap(problem, state, watched, l1, l2)
+        copy_into(coefs[index], coef)
+
+
+@compiled
+def _check_the_rest(problem: Problem, state: State, is_watched: Flags, l1: float) -> bool:
+    """Whether all unwatched variables belong at zero. Those that do not become watched."""
+    columns, residuals, gradient = problem.columns, state.residuals, state.gradient
+    outputs = len(residuals)
+    complete = True
+    for feature in range(len(columns)):
+        for output in range(outputs):
+            variable = feature * outputs + output
+            if not is_watched[variable]:
+                gradient[variable] = dot(columns[feature], residuals[output])
+                if abs(gradient[variable]) > l1:
+                    is_watched[variable] = True
+                    complete = False
+    return complete
+
+
+@compiled
+def _descend(
+    problem: Problem, state: State, watched: Ints, l1: float, l2: float, tol: float, max_steps: int
+) -> bool:
+    """Minimises over the watched variables, and says whether it reached the tolerance."""
+    scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
+    old_coef, old_gradient = np.empty(len(watched)), np.empty(len(watched))
+    ceiling = scalars.loss + penalty(problem, coef, watched, l1, l2)
+    floor = ROUNDING * (math.sqrt(ceiling) if problem.loss == SQUARED else 1.0)
+    last_slope = math.inf
+    for step in range(max_steps):
+        in_use, at_zero, yardstick = measure_slopes(problem, state, watched, l1, l2)
+        enough = tol * yardstick + floor
+        if max(in_use, at_zero) <= enough:
+            return True
+        if in_use > SLOW * last_slope:
+            scalars.slow_steps += 1.0
+        last_slope = max(in_use, at_zero)
+
+        if not scalars.outgrown:
+            if _is_worth_rebuilding(problem, state, l2):
+                forget_factor(state, l2)
+            # Which zeros should enter shows only once the others have followed the penalty.
+            following = step == 0 and in_use > enough and l1 < scalars.last_l1
+            least_slope = math.inf if following else ENTRY_SHARE * at_zero if l1 > 0.0 else 0.0
+            scalars.outgrown = not enlist(problem, state, watched, least_slope)
+        for place, variable in enumerate(watched):
+            old_coef[place], old_gradient[place] = coef[variable], gradient[variable]
+        if scalars.outgrown:
+            modelled = gradient_step(problem, state, watched, l1, l2)
+        else:
+            modelled = newton_step(state, problem.penalised if l1 > 0.0 else 0)
+
+        objective = ceiling
+        for _ in range(MAX_HALVINGS):
+            scalars.loss = evaluate(problem, coef, watched, state.means, state.residuals, gradient)
+            objective = scalars.loss + penalty(problem, coef, watched, l1, l2)
+            if objective <= ceiling * (1.0 + ROUNDING):
+                break
+            for place, variable in enumerate(watched):
+                coef[variable] = 0.5 * (coef[variable] + old_coef[place])
+            modelled *= 0.25
+            scalars.slow_steps += 1.0
+        # Secant scaling works best if single steps may go uphill, so the ceiling trails behind.
+        ceiling += 0.2 * (objective - ceiling)
+
+        measured = 0.0
+        for place, variable in enumerate(watched):
+            change = coef[variable] - old_coef[place]
+            ridge = l2 * change if variable < problem.penalised else 0.0
+            measured += change * (gradient[variable] - old_gradient[place] + ridge)
+        if modelled > 0.0 and measured > 0.0 and not _is_exact(problem, state, l2):
+            scalars.stiffness *= min(max(measured / modelled, 0.01), 100.0)
+    return False
+
+
+@compiled
+def _is_exact(problem: Problem, state: State, l2: float) -> bool:
+    scalars = state.scalars[0]
+    return problem.loss == SQUARED and scalars.factor_l2 == l2 and not scalars.outgrown
+
+
+@compiled
+def _is_worth_rebuilding(problem: Problem, state: State, l2: float) -> bool:
+    scalars = state.scalars[0]
+    cost = scalars.size / VARIABLES_PER_STEP
+    return scalars.slow_steps > cost and not _is_exact(problem, state, l2)

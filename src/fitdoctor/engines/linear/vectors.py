@@ -1,0 +1,49 @@
+"""Inner loops over contiguous vectors, and the options that the solver is compiled with."""
+
+from numba.extending import register_jitable
+
+from fitdoctor.core.arrays import Floats
+
+# Reassociation lets sums vectorise. Full fastmath would also compile away checks for NaN.
+OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+# Helpers get no entry point for Python, which shortens compilation.
+compiled = register_jitable(**OPTIONS)
+
+
+@compiled
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@compiled
+def add_multiple(target: Floats, multiple: float, source: Floats) -> None:
+    for i in range(len(target)):
+        target[i] += multiple * source[i]
+
+
+@compiled
+def copy_into(target: Floats, source: Floats) -> None:
+    """Slice assignment, without the seconds that Numba takes to compile its shape checks."""
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@compiled
+def sixteen_dots(left: tuple[Floats, ...], right: tuple[Floats, ...], out: Floats) -> None:
+    """All products of four vectors with four others, in registers: a quarter of the loads."""
+    a, b, c, d = left
+    p, q, r, s = right
+    ap = aq = ar = as_ = bp = bq = br = bs = cp = cq = cr = cs = dp = dq = dr = ds = 0.0
+    for i in range(len(p)):
+        ap, aq, ar, as_ = ap + a[i] * p[i], aq + a[i] * q[i], ar + a[i] * r[i], as_ + a[i] * s[i]
+        bp, bq, br, bs = bp + b[i] * p[i], bq + b[i] * q[i], br + b[i] * r[i], bs + b[i] * s[i]
+        cp, cq, cr, cs = cp + c[i] * p[i], cq + c[i] * q[i], cr + c[i] * r[i], cs + c[i] * s[i]
+        dp, dq, dr, ds = dp + d[i] * p[i], dq + d[i] * q[i], dr + d[i] * r[i], ds + d[i] * s[i]
+    out[0, 0], out[0, 1], out[0, 2], out[0, 3] = ap, aq, ar, as_
+    out[1, 0], out[1, 1], out[1, 2], out[1, 3] = bp, bq, br, bs
+    out[2, 0], out[2, 1], out[2, 2], out[2, 3] = cp, cq, cr, cs
+    out[3, 0], out[3, 1], out[3, 2], out[3, 3] = dp, dq, dr, ds
