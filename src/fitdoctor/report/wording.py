@@ -1,0 +1,110 @@
+"""Numbers, names and phrases, spelled alike in the terminal and on the page."""
+
+import re
+from collections.abc import Sequence
+
+from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Outcome, Score, Verdict
+
+MISSING = "n/a"
+PARTIAL = "The budget ran out before the study finished."
+
+VERDICTS: dict[Verdict, str] = {
+    "overfit": "The model overfits",
+    "underfit": "The model underfits",
+    "good": "The model fits well",
+    "improving": "The model is still improving",
+    "unstable": "Training is unstable",
+    "no-signal": "No signal was found",
+    "unknown": "The evidence is not conclusive",
+}
+UNTESTED: tuple[Outcome, ...] = ("not-applicable", "not-run")
+
+_METRICS = {"rmse": "RMSE", "mae": "MAE", "1-accuracy": "error rate", "1-auc": "1 - AUC"}
+# Control characters, marks that reorder text, and surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with each control character written out as its escape."""
+    return _UNPRINTABLE.sub(
+        lambda match: " " if match[0] in "\t\n\r" else ascii(match[0])[1:-1], text
+    )
+
+
+def shortened(text: str, length: int = 40) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def listing(items: Sequence[str], most: int) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """Four significant digits; whole numbers in full, up to where they stop being readable."""
+    if value is None:
+        return MISSING
+    if isinstance(value, int) or 1e3 <= abs(value) < 1e7:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.4g}" if value else "0"
+
+
+def percent(share: float, sign: str = "") -> str:
+    return f"{share:{sign}z.1%}" if abs(share) < 10 else f"{number(100 * share, sign)}%"
+
+
+def change(amount: float | None, base: float | None) -> str:
+    """A change in error as a percentage of `base`, or as it is where there is no base."""
+    return percent(amount / base, "+") if amount is not None and base else number(amount, "+")
+
+
+def interval(effect: Effect, base: float | None) -> str:
+    if effect.low is None or effect.high is None:
+        return ""
+    return f"{change(effect.low, base)} to {change(effect.high, base)}"
+
+
+def metric(name: str) -> str:
+    return _METRICS.get(name, name.replace("_", " "))
+
+
+def words(code: str) -> str:
+    return re.sub("[-_]", " ", code)
+
+
+def tested(remedies: Sequence[Effect]) -> list[Effect]:
+    return [effect for effect in remedies if effect.outcome not in UNTESTED]
+
+
+def stages(score: Score) -> dict[str, float | None]:
+    return {"start": score.start, "best single recipe": score.single, "treated": score.treated}
+
+
+def yardsticks(score: Score) -> dict[str, float]:
+    errors = {"constant guess": score.constant, "boosted trees": score.trees}
+    return {name: error for name, error in errors.items() if error is not None}
+
+
+def treated_interval(score: Score) -> str:
+    if score.low is None or score.high is None:
+        return ""
+    return f"95% interval {number(score.low)} to {number(score.high)}"
+
+
+def data_line(data: DataSummary) -> str:
+    rows = counted(data.rows, "row")
+    if data.rows_used != data.rows:
+        rows = f"{data.rows_used:,} of {rows}"
+    return (
+        f"{rows}, {counted(data.columns, 'column')}; target {shortened(data.target)} ({data.task})"
+    )
+
+
+def dropped_subject(dropped: Dropped) -> str:
+    if dropped.column is None:
+        return counted(dropped.rows or 0, "row")
+    return shortened(dropped.column)
