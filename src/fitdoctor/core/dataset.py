@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from fitdoctor.core.arrays import Floats, Ints
 
 Task = Literal["regression", "binary", "multiclass"]
@@ -26,3 +28,14 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a model predicts per row."""
+        return self.classes or 1
+
+    def weights_of(self, rows: Ints) -> Floats:
+        """The weights of `rows`, scaled to a mean of 1."""
+        if self.weights is None:
+            return np.ones(len(rows))
+        return self.weights[rows] / self.weights[rows].mean()

@@ -1,0 +1,148 @@
+"""Errors of predictions. Lower is always better, so no direction is ever guessed.
+
+Predictions are (rows, 1) values for regression and (rows, classes) probabilities otherwise.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
+
+MIN_PROBABILITY = 1e-15
+
+
+class Measurement(NamedTuple):
+    """An error, and each row's share of its sampling noise (its influence; they sum to 0)."""
+
+    value: float
+    influence: Floats
+
+
+def _mean(losses: Floats, weights: Floats) -> Measurement:
+    value = float(losses @ weights)
+    return Measurement(value, (losses - value) * weights)
+
+
+def _mse(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    return _mean((predictions[:, 0] - y) ** 2, weights)
+
+
+def _rmse(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    squared = _mse(y, predictions, weights)
+    root = squared.value**0.5
+    return Measurement(root, squared.influence / (2 * root or 1))
+
+
+def _mae(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    return _mean(np.abs(predictions[:, 0] - y), weights)
+
+
+def _unexplained(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    error, variance = _mse(y, predictions, weights), _mean((y - y @ weights) ** 2, weights)
+    ratio = error.value / (variance.value or 1)
+    return Measurement(
+        ratio, (error.influence - ratio * variance.influence) / (variance.value or 1)
+    )
+
+
+def label_probability(y: Floats, predictions: Floats) -> Floats:
+    return predictions[np.arange(len(y)), y.astype(np.intp)]
+
+
+def _log_loss(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    return _mean(-np.log(np.maximum(label_probability(y, predictions), MIN_PROBABILITY)), weights)
+
+
+def _brier(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    squares = (predictions**2).sum(axis=1) - 2 * label_probability(y, predictions) + 1
+    return _mean(squares / 2 if predictions.shape[1] == 2 else squares, weights)
+
+
+def _mistakes(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    return _mean((predictions.argmax(axis=1) != y).astype(float), weights)
+
+
+def _balanced_mistakes(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    labels = y.astype(np.intp)
+    balanced = weights / np.bincount(labels, weights)[labels]
+    return _mistakes(y, predictions, balanced / balanced.sum())
+
+
+def _share_below(scores: Floats, others: Floats, weights: Floats) -> Floats:
+    order = np.argsort(others)
+    running = np.concatenate([[0], np.cumsum(weights[order])])
+    left, right = (np.searchsorted(others[order], scores, side) for side in ("left", "right"))
+    return (running[left] + running[right]) / (2 * running[-1])
+
+
+def _misordered(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    """One minus the AUC, averaged over each class against the rest, with DeLong's influence."""
+    present = np.unique(y).astype(np.intp)
+    if len(present) == 1:
+        return Measurement(0.5, np.zeros(len(y)))
+    labels = present[1:] if predictions.shape[1] == 2 else present
+    value, influence = 0.0, np.zeros(len(y))
+    for label in labels:
+        scores = predictions[:, label]
+        for sign, side in ((-1, y == label), (1, y != label)):
+            wrong = _share_below(sign * scores[side], sign * scores[~side], weights[~side])
+            half = _mean(wrong, weights[side] / weights[side].sum())
+            value += half.value / 2
+            influence[side] += half.influence
+    return Measurement(value / len(labels), influence / len(labels))
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    for_classes: bool
+    formula: Callable[[Floats, Floats, Floats], Measurement]
+
+    def measure(self, data: Dataset, rows: Ints, predictions: Floats) -> Measurement:
+        """The error on `rows`. It is NaN if any prediction is not finite."""
+        if not np.isfinite(predictions).all():
+            return Measurement(np.nan, np.full(len(rows), np.nan))
+        weights = data.weights_of(rows)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.formula(data.y[rows], predictions, weights / len(rows))
+
+    def error(self, data: Dataset, rows: Ints, predictions: Floats) -> float:
+        return self.measure(data, rows, predictions).value
+
+
+METRICS = {
+    "rmse": Metric("rmse", False, _rmse),
+    "mse": Metric("mse", False, _mse),
+    "mae": Metric("mae", False, _mae),
+    "r2": Metric("1-r2", False, _unexplained),
+    "log_loss": Metric("log_loss", True, _log_loss),
+    "brier": Metric("brier", True, _brier),
+    "accuracy": Metric("1-accuracy", True, _mistakes),
+    "balanced_accuracy": Metric("1-balanced_accuracy", True, _balanced_mistakes),
+    "auc": Metric("1-auc", True, _misordered),
+}
+_SYNONYMS = {"logloss": "log_loss", "roc_auc": "auc"}
+
+
+def find_metric(name: str | None, classes: int) -> Metric:
+    """The metric that a user named, or the task's default."""
+    if name is None:
+        return METRICS["log_loss" if classes else "rmse"]
+    key = str(name).strip().lower().removeprefix("1-").replace("-", "_").replace(" ", "_")
+    key = _SYNONYMS.get(key, key)
+    suitable = [key for key, metric in METRICS.items() if metric.for_classes == bool(classes)]
+    if key not in suitable:
+        task = "classification" if classes else "regression"
+        raise InputError(f"{name!r} is not a metric for {task}. Use one of: {', '.join(suitable)}.")
+    return METRICS[key]
+
+
+def softmax(logits: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

@@ -1,0 +1,39 @@
+"""Which labels out-of-fold predictions contradict."""
+
+import numpy as np
+
+from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.metrics import label_probability
+
+OUTLIER_SPREADS = 4
+_MAD_TO_SPREAD = 1.4826
+
+
+def suspicion(data: Dataset, rows: Ints, predictions: Floats) -> tuple[Floats, Flags]:
+    """A score from 0 to 1 for each row, and whether the row counts as a suspect."""
+    y = data.y[rows]
+    if not data.classes:
+        misses = np.abs(predictions[:, 0] - y)
+        limit = OUTLIER_SPREADS * _MAD_TO_SPREAD * np.median(misses) or 1.0
+        return misses / (misses + limit), misses > limit
+    labels = y.astype(np.intp)
+    belief = label_probability(y, predictions)
+    counts = np.bincount(labels)[labels]
+    usual_belief = np.bincount(labels, belief)[labels] / counts
+    # A model that has not learned a rare class is no judge of it.
+    unlearned = (usual_belief < 0.5) & (counts < len(rows) / data.classes / 2)
+    suspect = (predictions.argmax(axis=1) != labels) & (belief < usual_belief) & ~unlearned
+    return 1 - belief, suspect
+
+
+def worst_suspects(data: Dataset, rows: Ints, predictions: Floats, share: float) -> Ints:
+    """The suspects to remove: at most `share` of the rows, and of each class."""
+    scores, suspect = suspicion(data, rows, predictions)
+    labels = data.y[rows] if data.classes else np.zeros(len(rows))
+    removed = []
+    for label in np.unique(labels):
+        candidates = np.flatnonzero(suspect & (labels == label))
+        allowed = int(share * (labels == label).sum())
+        removed.append(candidates[np.argsort(-scores[candidates], kind="stable")[:allowed]])
+    return rows[np.concatenate(removed)]

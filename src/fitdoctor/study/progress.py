@@ -1,0 +1,73 @@
+"""The progress bar, and the notice that the first run compiles. Both go to stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from numba.core import event
+
+if TYPE_CHECKING:
+    import rich.progress
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    given = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.given and event.data["dispatcher"].py_func.__module__.startswith("fitdoctor"):
+            self.given = True
+            print("Compiling for this processor. Later runs skip this.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+class Progress:
+    """One bar over all stages. How many jobs a stage has is known only when it starts them."""
+
+    def __init__(self, visible: bool) -> None:
+        self._visible = visible
+        self._bar: rich.progress.Progress | None = None
+        self._reached = self._goal = self._step = 0.0
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._visible:
+                from rich import console, progress
+
+                self._bar = progress.Progress(
+                    progress.TextColumn("{task.description:<28}"),
+                    progress.BarColumn(),
+                    progress.TaskProgressColumn(),
+                    progress.TimeElapsedColumn(),
+                    console=console.Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                    refresh_per_second=5,
+                )
+                self._task = self._bar.add_task("", total=1)
+                if self._bar.console.is_interactive:
+                    stack.enter_context(self._bar)
+            yield
+
+    def stage(self, description: str, until: float) -> None:
+        """Begin a stage that ends when the share `until` of all work is done."""
+        self._reached, self._goal = self._goal, until
+        if self._bar:
+            self._bar.update(self._task, description=description, completed=self._reached)
+            if not self._bar.console.is_interactive:
+                print(f"{description} ...", file=sys.stderr)
+
+    def expect(self, jobs: int) -> None:
+        # A share of what is left, since the stage may have further rounds.
+        self._step = 0.7 * (self._goal - self._reached) / max(jobs, 1)
+
+    def advance(self) -> None:
+        self._reached += self._step
+        if self._bar:
+            self._bar.update(self._task, completed=self._reached)
