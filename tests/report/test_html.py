@@ -85,3 +85,9 @@ def test_users_text_stays_text():
     assert (shown.tags, shown.attributes) == (harmless.tags, harmless.attributes)
     assert "<script>x</script>\"' [bold]价格[/nope] :smile: {{ 7 }}" in shown.text
     assert shown.text.isprintable()
+
+
+def test_remedies_without_a_measured_change_get_no_scale():
+    shown = Page(EXAMPLES["unstable"]).text
+    assert "clip=1.0 The change could not be measured. helped" in shown
+    assert "left is better" not in shown

@@ -16,7 +16,7 @@ Errors = Sequence[float | None]
 def training_charts(evidence: Evidence) -> list[Chart]:
     """The curves before and after treatment, on one scale."""
     named = {
-        "Before: the start" if evidence.treated_history else "The model": evidence.history,
+        "Before: the start" if evidence.score else "The model": evidence.history,
         "After: the best single recipe": evidence.treated_history,
     }
     histories = {title: history for title, history in named.items() if history and history.steps}

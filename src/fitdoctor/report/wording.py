@@ -54,7 +54,9 @@ def number(value: float | None, sign: str = "") -> str:
 
 
 def percent(share: float, sign: str = "") -> str:
-    return f"{share:{sign}z.1%}" if abs(share) < 10 else f"{number(100 * share, sign)}%"
+    if abs(share) >= 10:
+        return ">+999%" if share > 0 else "<-999%"
+    return f"{share:{sign}z.1%}"
 
 
 def change(amount: float | None, base: float | None) -> str:
