@@ -36,11 +36,14 @@ class Spelling:
     strays: tuple[str, ...] = ()  # words among the numbers or dates, which count as missing
 
 
+PLAIN = Spelling()
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     kind: Kind
     values: Floats  # (rows,) numbers, or seconds since 1970; NaN where missing
-    spelling: Spelling = Spelling()
+    spelling: Spelling = PLAIN
     dropped: tuple[Dropped, ...] = ()
 
 
@@ -81,37 +84,41 @@ class Cells:
         if kind == "number" and self.series.dtype.kind == "b":
             return self.series.to_numpy(np.float64, na_value=np.nan)
         values, _ = self._settle(kind, *self._both_readings(kind, spelling), spelling)
-        known = self.among(spelling.strays) | matches(self.texts, NO_VALUE)
-        if (strays := np.isnan(values) & ~known).any():
-            raise self.error(strays, f"is not a {kind}. Correct it, or leave the cell empty.")
+        known = pc.is_in(self.texts, pa.array(spelling.strays, pa.string()))
+        absent = known.to_numpy(zero_copy_only=False) | matches(self.texts, NO_VALUE)
+        if (strays := np.isnan(values) & ~absent).any():
+            problem = f"is not a {kind}. Correct it, or leave the cell empty."
+            raise self.error(self.rows_with(strays), problem)
         return self.per_row(values)
 
     def label_codes(self, keys: Sequence[str]) -> Floats:
-        """For each distinct value, its index among `keys`; NaN if it is none of them."""
+        """For each row, the index of its label among `keys`; NaN if it is none of them."""
         index = {key: code for code, key in enumerate(keys)}
         if is_boolean(keys):
             index = {word: index[key] for key in keys for word in (YES if key in YES else NO)}
-        return np.array([index.get(key, np.nan) for key in self.keys], dtype=np.float64)
+        return self.per_row(np.array([index.get(key, np.nan) for key in self.keys]))
 
     def per_row(self, values: Floats) -> Floats:
         """From one number per distinct value to one per row."""
         return np.append(np.where(np.isinf(values), np.nan, values), np.nan)[self.codes]
 
-    def among(self, texts: Sequence[str]) -> Flags:
-        return pc.is_in(self.texts, pa.array(texts, pa.string())).to_numpy(zero_copy_only=False)
+    def rows_with(self, chosen: Flags) -> Flags:
+        """From one flag per distinct value to one per row."""
+        return np.append(chosen, False)[self.codes]
 
     def error(self, faulty: Flags, problem: str) -> InputError:
-        """An error about the first row that holds one of the `faulty` distinct values."""
-        row = self._first_row(faulty)
+        """An error about the first of the `faulty` rows."""
+        row = int(faulty.argmax())
         value = self.texts[self.codes[row]].as_py()[:60]
         return InputError(f"Column {self.name!r}, {self.table.where(row)}: {value!r} {problem}")
 
     @cached_property
     def _factorized(self) -> tuple[Ints, pd.Index]:
         series = self.series
-        if series.dtype == object:  # may hold lists, or True beside 1
-            series = series.map(str, na_action="ignore")
-        return series.factorize()
+        if series.dtype == object and pd.api.types.infer_dtype(series) != "boolean":
+            series = series.map(str, na_action="ignore")  # it may hold lists, or True beside 1
+        codes, distinct = series.factorize()
+        return codes, pd.Index(distinct)
 
     @property
     def codes(self) -> Ints:
@@ -172,27 +179,27 @@ class Cells:
             choice = shown if spelling.day_first is None else spelling.day_first
             if ambiguous.any() and (choice is None or shown not in (None, choice)):
                 raise self.error(
-                    ambiguous,
+                    self.rows_with(ambiguous),
                     "could have the day or the month first. Write the dates as year-month-day, "
                     "such as 2024-02-01, or fit without the column (--ignore).",
                 )
             spelling = replace(spelling, day_first=choice)
         else:
             mark = ",."[shown] if shown is not None else self.table.decimal or spelling.decimal
-            if mark is None and self.table.separator != ",":
-                if (doubtful := ambiguous & matches(self.texts, ",")).any():
-                    raise self.error(
-                        doubtful,
-                        "could have a decimal comma or a thousands separator. "
-                        "Write the numbers plainly, such as 1234 or 1.234.",
-                    )
+            commas = matches(self.texts, ",")
+            if mark is None and self.table.separator != "," and (ambiguous & commas).any():
+                raise self.error(
+                    self.rows_with(ambiguous & commas),
+                    "could have a decimal comma or a thousands separator. "
+                    "Write the numbers plainly, such as 1234 or 1.234.",
+                )
             choice = mark != ","
-            spelling = replace(spelling, decimal=mark or ".")
+            # Points alone say nothing about what a later comma will mean.
+            spelling = replace(
+                spelling, decimal=(mark or ".") if commas.any() or not choice else None
+            )
         preferred, other = (first, second) if choice else (second, first)
         return np.where(np.isnan(preferred), other, preferred), spelling
-
-    def _first_row(self, chosen: Flags) -> int:
-        return int(np.append(chosen, False)[self.codes].argmax())
 
     def _report(self, kind: Kind, strays: Flags) -> tuple[Dropped, ...]:
         if not strays.any():
@@ -200,7 +207,7 @@ class Cells:
         reason = (
             f"not a {kind} in column {self.name!r}, so read as missing: "
             f"{listing(self.texts.filter(strays).to_pylist(), 3)} "
-            f"(first on {self.table.where(self._first_row(strays))})"
+            f"(first on {self.table.where(int(self.rows_with(strays).argmax()))})"
         )
         return (Dropped(reason),)
 
@@ -208,6 +215,7 @@ class Cells:
 def label_key(text: str) -> str:
     """The same key for all spellings of a label: " Red" and "red"; "01", 1 and 1.0."""
     key = fold(text)
+    key = key.rstrip(".") or key
     if number := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0*)?", key):
         return number[1] + number[2]
     return key

@@ -19,7 +19,10 @@ _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)([ T,].*)?$"
 _VERSION = r"^(\d\.\d+|\d+\.\d)\.\d\d$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # A year is required: the parser would otherwise fill in one of its own.
-_NAMED_MONTH = rf"(?i)^([a-z]+,? )?(\d\d?[a-z.]*[- /]?{_MONTH}[-., /]*\d\d|{_MONTH}[-. /]+(\d\d?[a-z]*[-, /]+\d\d|\d{{4}}))"
+_NAMED_MONTH = (
+    rf"(?i)^([a-z]+,? )?(\d\d?[a-z.]*[- /]?{_MONTH}[-., /]*\d\d"
+    rf"|{_MONTH}[-. /]+(\d\d?[a-z]*[-, /]+\d\d|\d{{4}}))"
+)
 
 
 def parse_dates(texts: pa.Array) -> tuple[Floats, Floats]:

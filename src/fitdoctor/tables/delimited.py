@@ -1,6 +1,5 @@
 """Splits CSV and its relatives into cells."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,19 +8,21 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from fitdoctor.core.arrays import Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.tables.layout import HEAD_ROWS, Record, collect, find_header, tidy
 from fitdoctor.tables.numerals import decimal_mark
 from fitdoctor.tables.table import Table
 
 # A table has too little prose to tell all code pages apart, so only the common ones compete.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030", "cp1251", "cp932"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 NO_SEPARATOR = "\x1f"
+ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
 
 
 def read_delimited(data: bytes, path: Path) -> Table:
@@ -36,6 +37,7 @@ def read_delimited(data: bytes, path: Path) -> Table:
     body = [record for record in head[start + 1 :] if record[1]]
 
     cells = None
+    lines: Ints
     # Arrow does not see a quote that follows a space.
     if body and len(header) > 1 and f'{separator} "' not in "".join(head_lines):
         cells = _split_regular(data, separator, len(header), first_line=body[0][0])
@@ -55,10 +57,12 @@ def read_delimited(data: bytes, path: Path) -> Table:
 def _as_utf8(data: bytes, path: Path) -> bytes:
     if data.isascii() and b"\0" not in data:
         return data
-    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if match is None or re.search("[\0-\x08]", str(match)[:1000].partition("\n")[0]):
+    encoding = chardet.detect(
+        data, max_bytes=len(data), include_encodings=ENCODINGS, no_match_encoding=None
+    )["encoding"]
+    if encoding is None:
         raise InputError(f"{path} is not a text table. Save it as UTF-8 CSV, Parquet or .xlsx.")
-    return str(match).encode().removeprefix(codecs.BOM_UTF8)
+    return data.decode(encoding, errors="replace").encode()
 
 
 def _lines(data: bytes) -> io.TextIOWrapper:
@@ -70,16 +74,8 @@ def _find_separator(lines: list[str], spaces: bool) -> str:
     lines = [line for line in lines if line.strip()]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         return declared[1]
-    if (
-        lines
-        and "," not in lines[0]
-        and all(re.fullmatch(r"-?\d+(,\d+)?\s*", x) for x in lines[1:])
-    ):
-        return (
-            NO_SEPARATOR
-            if not re.search(r"[\t;|]", lines[0])
-            else re.findall("[\t;|]", lines[0])[0]
-        )
+    if not re.search(r"[\t;|,]", "".join(lines[:1])) and all(map(ONE_NUMBER.fullmatch, lines[1:])):
+        return NO_SEPARATOR
 
     def agreement(separator: str) -> tuple[int, int]:
         try:
@@ -124,7 +120,7 @@ def _records(data: bytes, separator: str) -> Iterator[Record]:
 
 def _without_blank_lines(records: Iterator[Record], width: int) -> Iterator[Record]:
     """With one column, a blank line before the last value is a missing value, and stays."""
-    blanks = []
+    blanks: list[Record] = []
     for record in records:
         if record[1]:
             yield from blanks

@@ -8,7 +8,7 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.evidence import Column, Dropped
-from fitdoctor.tables.cells import Cells, Reading, Spelling, is_boolean
+from fitdoctor.tables.cells import PLAIN, Cells, Reading, Spelling, is_boolean
 from fitdoctor.tables.dates import PARTS, date_slots
 from fitdoctor.tables.schema import Field, number_blocks
 from fitdoctor.tables.table import Table
@@ -41,8 +41,8 @@ class Profile:
 
 def profile_columns(table: Table, names: Sequence[str], positions: Ints) -> dict[str, Profile]:
     """`positions` numbers the rows as they were before any were dropped, to spot a counter."""
-    profiles = {}
-    spelling = Spelling(decimal=table.decimal)
+    profiles: dict[str, Profile] = {}
+    spelling = Spelling(decimal=",") if table.decimal == "," else PLAIN
     for block, values in number_blocks(table, [name for name in names if name in table.numeric]):
         profiles.update(zip(block, _numbers(block, values, positions, spelling), strict=True))
     for name in names:
@@ -139,7 +139,7 @@ def _dates(name: str, reading: Reading) -> Profile:
 def _labels(cells: Cells) -> Profile:
     name, rows = cells.name, len(cells.table)
     labels = tuple(sorted(set(cells.keys) - {""}))
-    codes = cells.per_row(cells.label_codes(labels))
+    codes = cells.label_codes(labels)
     missing = int(np.isnan(codes).sum())
     if not labels:
         return Profile(Column(name, "empty", "input", missing), reason=EMPTY)

@@ -109,13 +109,13 @@ def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
             same = pc.equal(pc.utf8_trim_whitespace(cells[place].filter(repeats)), name)
             repeats[repeats] = same.to_numpy()
     if not all(map(NUMBER.fullmatch, header)):  # data can equal a header such as 0,1
-        for index in np.flatnonzero(repeats):
+        for index in np.flatnonzero(repeats).tolist():
             layout[index] = True
             while index and lone[index - 1] and not NUMBER.fullmatch(row(index - 1)[0]):
                 index -= 1
                 layout[index] = True
 
-    for last in np.flatnonzero(~blank_rows(cells))[-1:]:
+    for last in np.flatnonzero(~blank_rows(cells))[-1:].tolist():
         label = next(filter(None, row(last)))
         if last and TOTAL.fullmatch(label):
             column = pc.utf8_trim_whitespace(cells[row(last).index(label)])

@@ -11,7 +11,7 @@ from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Column, DataSummary, Dropped
-from fitdoctor.tables.cells import Cells, Spelling
+from fitdoctor.tables.cells import PLAIN, Cells
 from fitdoctor.tables.infer import COUNTER, DISTINCT, Profile, profile_columns
 from fitdoctor.tables.layout import blank_rows
 from fitdoctor.tables.read import Table, read_table
@@ -150,7 +150,9 @@ def _roles(
             raise InputError(f"Column {name!r} cannot be both the {roles[name]} and the {role}.")
         if name is not None:
             roles[name] = role
-    return {name: "dropped" for name in ignored} | roles
+    for name in ignored:
+        roles.setdefault(name, "dropped")
+    return roles
 
 
 def _usable_rows(unusable: dict[str, Flags], dropped: list[Dropped]) -> Flags:
@@ -186,7 +188,7 @@ def _choose_inputs(profiles: dict[str, Profile], time: str | None) -> Schema:
 
 
 def _weights(table: Table, name: str, needed: Flags) -> Floats:
-    weights = Cells(table, name).read("number", Spelling())
+    weights = Cells(table, name).read("number", PLAIN)
     if (faulty := needed & ~(weights >= 0)).any():
         row = int(faulty.argmax())
         problem = "missing" if np.isnan(weights[row]) else f"negative ({weights[row]:g})"
@@ -209,7 +211,7 @@ def _times(table: Table, name: str) -> Floats:
 
 def _groups(table: Table, name: str) -> Ints:
     cells = Cells(table, name)
-    codes = cells.per_row(cells.label_codes(list(dict.fromkeys(filter(None, cells.keys)))))
+    codes = cells.label_codes(sorted(set(cells.keys) - {""}))
     alone = np.isnan(codes)
     codes[alone] = -1 - np.arange(alone.sum())
     return pd.factorize(codes)[0]

@@ -17,6 +17,7 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
 from fitdoctor.tables.delimited import read_delimited
 from fitdoctor.tables.layout import HEAD_ROWS, collect, find_header, tidy
+from fitdoctor.tables.numerals import decimal_mark
 from fitdoctor.tables.table import Table, unique_names
 
 __all__ = ["Table", "read_table"]
@@ -90,7 +91,7 @@ def _read_parquet(data: bytes, path: Path) -> Table:
 
 def _read_workbook(data: bytes, path: Path) -> Table:
     """Read the sheet that holds the most, since notes and summaries often come first."""
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped, unused-ignore]
 
     sheets = {}
     try:
@@ -98,8 +99,8 @@ def _read_workbook(data: bytes, path: Path) -> Table:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some programs record them wrongly
-                rows = [["" if cell is None else str(cell) for cell in row] for row in sheet.values]
-                while rows and not any(rows[-1]):
+                rows = list(sheet.values)
+                while rows and all(cell in (None, "") for cell in rows[-1]):
                     rows.pop()
                 if rows:
                     sheets[sheet.title] = rows
@@ -109,9 +110,19 @@ def _read_workbook(data: bytes, path: Path) -> Table:
         ) from None
     if not sheets:
         raise InputError(f"{path} is empty. It needs a row of column names, then rows of data.")
-    title = max(sheets, key=lambda title: sum(any(row) * len(row) for row in sheets[title]))
-    rows = sheets.pop(title)
+    title = max(sheets, key=lambda name: sum(len(row) - row.count(None) for row in sheets[name]))
+    values = sheets.pop(title)
+    # Numbers typed as text set the decimal mark, and true numbers are spelled to match them.
+    typed = [cell for row in values[:HEAD_ROWS] for cell in row if isinstance(cell, str)]
+    mark = decimal_mark(typed) or "."
+    rows = [[_spell(cell, mark) for cell in row] for row in values]
     start, width = find_header(rows[:HEAD_ROWS]), max(map(len, rows))
     cells, lines = collect(enumerate(rows[start + 1 :], start + 2), width)
     others = [Dropped(f"sheet {other!r}, as {title!r} is larger") for other in sheets]
-    return tidy(rows[start], cells, lines, decimal=".", skipped=others)
+    return tidy(rows[start], cells, lines, decimal=mark, skipped=others)
+
+
+def _spell(cell: object, mark: str) -> str:
+    if isinstance(cell, float):
+        return str(cell).replace(".", mark)
+    return "" if cell is None else str(cell)

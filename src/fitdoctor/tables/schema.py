@@ -8,7 +8,7 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.cells import Cells, Spelling
+from fitdoctor.tables.cells import PLAIN, Cells, Spelling
 from fitdoctor.tables.dates import date_slots
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.table import listing
@@ -27,7 +27,7 @@ class Field:
     units: tuple[float, ...] = (1.0,)
     labels: tuple[str, ...] = ()  # of a category, as matching keys, in the order of their codes
     parts: tuple[str, ...] = ()  # of a date, one for each slot
-    spelling: Spelling = Spelling()
+    spelling: Spelling = PLAIN
 
     def values(self, cells: Cells) -> Floats:
         """(slots, rows), before the change of units."""
@@ -35,7 +35,7 @@ class Field:
             return date_slots(cells.read("date", self.spelling), self.parts)
         if self.type == "number":
             return cells.read("number", self.spelling)[None]
-        return cells.per_row(cells.label_codes(self.labels))[None]
+        return cells.label_codes(self.labels)[None]
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.dataset import Task
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.cells import NO_VALUE, Cells, Reading, Spelling, label_key
+from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Reading, Spelling, label_key
 from fitdoctor.tables.infer import is_identifier, nearly_distinct
 from fitdoctor.tables.numerals import matches
 from fitdoctor.tables.read import Table, read_table
@@ -24,7 +25,7 @@ class Target:
     name: str
     task: Task
     classes: tuple[Label, ...] = ()  # sorted; empty for regression
-    spelling: Spelling = Spelling()
+    spelling: Spelling = PLAIN
 
     def encode(self, table: object) -> Floats:
         """Each row's value or class index, as float64; NaN where missing."""
@@ -32,22 +33,26 @@ class Target:
         cells = Cells(table, table.column(self.name))
         if self.task == "regression":
             return cells.read("number", self.spelling)
-        codes = cells.label_codes([label_key(str(label)) for label in self.classes])
-        absent = matches(cells.texts, NO_VALUE) | cells.among(self.spelling.strays)
-        if (unseen := np.isnan(codes) & ~absent).any() and type(self.classes[0]) is float:
-            # Such as 0,5 for the class 0.5.
-            index = {label: code for code, label in enumerate(self.classes)}
-            first_rows = np.unique(cells.codes, return_index=True)[1][-len(codes) :]
-            numbers = cells.read("number", self.spelling)[first_rows]
-            codes = np.array([index.get(number, np.nan) for number in numbers], dtype=np.float64)
-            unseen = np.isnan(codes) & ~absent
-        if unseen.any():
+        if type(self.classes[0]) in (int, float) and _exact(np.array(self.classes, dtype=float)):
+            values = cells.read("number", self.spelling)
+            present = ~np.isnan(values)
+            places = pd.Index(self.classes, dtype=float).get_indexer(pd.Index(values))
+            codes: Floats = np.where(places < 0, np.nan, places)
+        else:
+            present = cells.rows_with(~matches(cells.texts, NO_VALUE))
+            codes = cells.label_codes([label_key(str(label)) for label in self.classes])
+        if (unseen := present & np.isnan(codes)).any():
             raise cells.error(
                 unseen,
                 f"is not a class that the model was fitted on ({listing(self.classes)}). "
                 "Correct or remove such rows, or fit again with them.",
             )
-        return cells.per_row(codes)
+        return codes
+
+
+def _exact(numbers: Floats) -> bool:
+    """Whether floats can tell these numbers from the whole numbers beside them."""
+    return bool(np.abs(numbers).max() < 2**53)
 
 
 class TargetColumn:
@@ -60,26 +65,27 @@ class TargetColumn:
         self.cells = Cells(table, name)
         self.reading = self.cells.infer(force=task == "regression")
         if task == "regression" and self.reading is None:
-            self.reading = Reading("number", self.cells.read("number", Spelling()))
-        if self.reading is not None and self.reading.kind == "date":
-            if task in (None, "regression"):
+            self.reading = Reading("number", self.cells.read("number", PLAIN))
+        if self.reading is None:
+            return
+        if task in (None, "regression"):
+            if self.reading.kind == "date":
                 raise InputError(
                     f"The target {name!r} holds dates. Predict a number instead, such as the "
                     "days from a start date."
                 )
-            self.reading = None
-        if task not in (None, "regression") and self.reading and self.reading.spelling.strays:
+        elif self.reading.kind == "date" or self.reading.spelling.strays:
             self.reading = None  # asked for classes, a word among numbers is one more class
 
     @property
     def present(self) -> Flags:
         if self.reading is not None:
             return ~np.isnan(self.reading.values)
-        return np.append(self._is_label(), False)[self.cells.codes]
+        return self.cells.rows_with(self._is_label())
 
     def settle(self, rows: Flags) -> Target:
         if self.reading is None:
-            return self._classifier(self._labels(rows), rows, Spelling())
+            return self._classifier(self._labels(rows), rows, PLAIN)
         values = self.reading.values[rows]
         distinct, counts = np.unique(values, return_counts=True)
         if self.task is None and is_identifier(self.name, values):
@@ -98,15 +104,12 @@ class TargetColumn:
                     "Choose a column that varies."
                 )
             return Target(self.name, "regression", spelling=self.reading.spelling)
-        if whole and not self.reading.spelling.unit:
-            in_memory = self.cells.table.written is None
-            exact = self.cells.series.dtype.kind == "i" or (
-                in_memory and self.cells.series.dtype == "str" and not self.reading.spelling.strays
-            )
-            labels = self._labels(rows) if exact else [int(value) for value in distinct]
-        else:
-            labels = distinct.tolist()
-        return self._classifier(labels, rows, self.reading.spelling)
+        spelling = self.reading.spelling
+        # In a file everything is text, but in a dataframe "1" is the label that the user chose.
+        quoted = self.cells.table.written is None and self.cells.series.dtype == "str"
+        if (quoted and not spelling.strays) or not _exact(distinct):
+            return self._classifier(self._labels(rows), rows, PLAIN)
+        return self._classifier(distinct.astype(int if whole else float).tolist(), rows, spelling)
 
     def _is_label(self) -> Flags:
         texts = self.cells.texts
@@ -121,17 +124,12 @@ class TargetColumn:
         """One label for each class: the commonest of its spellings."""
         counts = np.bincount(self.cells.codes[rows])
         originals = self.cells.distinct.tolist()
-        if self.cells.series.dtype == object:
-            first_rows = np.unique(self.cells.codes, return_index=True)[1][-len(originals) :]
-            originals = self.cells.series.iloc[first_rows].tolist()
         labels: dict[str, Label] = {}
         for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
             label = originals[code]
             label = label.item() if isinstance(label, np.generic) else label
             plain = label if isinstance(label, int | float) else str(label).strip()
             labels.setdefault(self.cells.keys[code], plain)
-        if len({isinstance(label, str) for label in labels.values()}) > 1:
-            return [str(label) for label in labels.values()]
         return list(labels.values())
 
     def _classifier(self, labels: list[Label], rows: Flags, spelling: Spelling) -> Target:
