@@ -20,13 +20,9 @@ def append(upper: Floats, size: int, rows: Floats, least_pivots: Floats) -> None
             row = rows[j - size]
             upper[j, j] = math.sqrt(max(row[j], least_pivots[j - size]))
         inverse = 1.0 / upper[j, j]
-        known = upper[j, j + 1 : max(size, j + 1)]
-        first = max(0, j + 1 - size)
-        for new in range(first, len(rows)):
+        for new in range(max(0, j + 1 - size), len(rows)):
             entry = upper[j, size + new] = rows[new, j] * inverse
-            add_multiple(rows[new, j + 1 : j + 1 + len(known)], -entry, known)
-            for other in range(size + first, size + new + 1):
-                rows[new, other] -= entry * upper[j, other]
+            add_multiple(rows[new, j + 1 : size + new + 1], -entry, upper[j, j + 1 :])
 
 
 @compiled

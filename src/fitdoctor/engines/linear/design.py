@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.engines.linear.losses import LOGISTIC, SQUARED
+from fitdoctor.engines.linear.vectors import OPTIONS, dot
 
 Split = tuple[Ints, Ints]
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-# A column that varies less than this, relative to its mean, holds only rounding error.
-CONSTANT = 1e-12
 MAX_GRAM_FEATURES = 4000
 MAX_SHARED_BLOCKS = 20
+# Moments are summed over so many rows at a time, which spares a copy of the table.
+CHUNK = 2048
 
 
 class Design(NamedTuple):
@@ -38,6 +40,13 @@ class Moments(NamedTuple):
     means: Floats
     scatter: Floats
 
+    def joined(self, other: "Moments") -> "Moments":
+        weight, shift = self.weight + other.weight, other.means - self.means
+        scatter = np.outer(shift, shift * (self.weight * other.weight / weight))
+        scatter += self.scatter
+        scatter += other.scatter
+        return Moments(weight, self.means + shift * (other.weight / weight), scatter)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -51,24 +60,25 @@ class Sample:
 
     @cached_property
     def _columns(self) -> Floats:
-        columns = np.ones((self.x.shape[1] + 1, len(self.x)))
+        columns = np.empty(self.x.shape[::-1])
         for start in range(0, len(self.x), 256):  # a blocked transpose stays in cache
-            columns[:-1, start : start + 256] = self.x[start : start + 256].T
+            columns[:, start : start + 256] = self.x[start : start + 256].T
         return columns
 
     def design(self, rows: Ints) -> Design:
+        rows = rows[self.weights[rows] > 0]
         weights = self.weights[rows] / self.weights[rows].sum()
-        columns, targets = self._columns.take(rows, axis=1), self.targets.take(rows, axis=1)
-        features = columns[:-1]
-        centres, target_means = features @ weights, targets @ weights
-        features -= centres[:, None]
-        spreads = np.sqrt(np.einsum("ij,ij,j->i", features, features, weights))
+        columns, targets = np.empty((len(self._columns) + 1, len(rows))), self.targets.take(rows, 1)
+        columns[-1] = 1
+        features, target_means = columns[:-1], targets @ weights
+        centres, spreads = np.empty(len(features)), np.empty(len(features))
+        _take_centred(self._columns, rows.astype(np.uintp), weights, features, centres, spreads)
         multipliers = self._multipliers(centres, spreads)
         if (multipliers != 1).any():
             features *= multipliers[:, None]
         if self.loss == SQUARED:
             targets -= target_means[:, None]
-            targets *= _varies(target_means, np.sqrt(targets**2 @ weights))[:, None]
+            targets *= self._varies(target_means, np.sqrt(targets**2 @ weights))[:, None]
         spreads *= multipliers
         return Design(columns, targets, weights, centres, multipliers, spreads, target_means)
 
@@ -99,11 +109,16 @@ class Sample:
             parts = [moments[index] for index in whole]
             if self.weights[rest].any():
                 parts.append(self._moments(rest))
-            return self._compress(parts)
+            return self._compress(reduce(Moments.joined, parts))
 
         return design
 
     def _moments(self, rows: Ints) -> Moments:
+        rows = rows[self.weights[rows] > 0]
+        chunks = np.array_split(rows, len(rows) // CHUNK + 1)
+        return reduce(Moments.joined, map(self._chunk_moments, chunks))
+
+    def _chunk_moments(self, rows: Ints) -> Moments:
         weights = self.weights[rows]
         table = np.hstack([self.x[rows], self.targets[:, rows].T])
         means = weights @ table / weights.sum()
@@ -112,18 +127,13 @@ class Sample:
             table *= np.sqrt(weights)[:, None]
         return Moments(weights.sum(), means, table.T @ table)
 
-    def _compress(self, parts: list[Moments]) -> Design:
-        """No more rows than columns, with the covariances, and so the solutions, of `parts`."""
+    def _compress(self, moments: Moments) -> Design:
+        """No more rows than columns, with the covariances, and so the solutions, of `moments`."""
         from scipy.linalg.lapack import dpstrf
 
-        weights = np.array([part.weight for part in parts])
-        part_means = np.array([part.means for part in parts])
-        means = weights @ part_means / weights.sum()
-        shifts = part_means - means
-        covariance = sum((part.scatter for part in parts), shifts.T * weights @ shifts)
-        covariance /= weights.sum()
+        means, covariance = moments.means, moments.scatter / moments.weight
         spreads = np.sqrt(covariance.diagonal())
-        inverses = _varies(means, spreads) / np.where(spreads > 0, spreads, 1)
+        inverses = self._varies(means, spreads) / np.where(spreads > 0, spreads, 1)
         factor, pivots, rank, _ = dpstrf(covariance * inverses * inverses[:, None])
         root = np.empty((len(means), max(rank, 1)))
         root[pivots - 1] = np.triu(factor[: root.shape[1]]).T
@@ -138,8 +148,13 @@ class Sample:
             columns, root[features:], ones, centres, multipliers, spreads, means[features:]
         )
 
+    def _varies(self, means: Floats, spreads: Floats) -> Floats:
+        """0 where a spread could be the rounding error of summing a constant column, else 1."""
+        rounding = len(self.x) * np.finfo(np.float64).eps
+        return (spreads > rounding * np.abs(means)).astype(np.float64)
+
     def _multipliers(self, centres: Floats, spreads: Floats) -> Floats:
-        varies = _varies(centres, spreads)
+        varies = self._varies(centres, spreads)
         return varies / np.where(varies, spreads, 1) if self.standardize else varies
 
     def held_out_losses(self, rows: Ints, coefs: Floats, intercepts: Floats) -> Floats:
@@ -164,5 +179,17 @@ class Sample:
         return np.log(np.exp(scores).sum(axis=1)) - np.einsum("mor,or->mr", scores, targets)
 
 
-def _varies(means: Floats, spreads: Floats) -> Floats:
-    return (spreads > CONSTANT * np.abs(means)).astype(np.float64)
+@njit(cache=True, nogil=True, **OPTIONS)
+def _take_centred(
+    columns: Floats, rows: Ints, weights: Floats, out: Floats, centres: Floats, spreads: Floats
+) -> None:
+    """Gathers, centres and measures each column while it is in cache."""
+    for feature in range(len(columns)):
+        source, column = columns[feature], out[feature]
+        for i in range(len(rows)):
+            column[i] = source[rows[i]]
+        centre, variance = dot(column, weights), 0.0
+        for i in range(len(rows)):
+            column[i] -= centre
+            variance += weights[i] * column[i] ** 2
+        centres[feature], spreads[feature] = centre, np.sqrt(variance)

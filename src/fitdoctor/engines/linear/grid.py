@@ -29,7 +29,8 @@ def default_alphas(loss: int, design: Design, l1_ratio: float, count: int, depth
         bounds = 100 * curvature * variances.sum(), 0.1 * depth * curvature * np.median(variances)
     else:
         bounds = 0.0, 0.0
-    return np.geomspace(*(bounds if min(bounds) > 0 else (1.0, depth)), count)
+    top, bottom = bounds if min(bounds) > 0 else (1.0, depth)  # with nothing to learn, any will do
+    return np.geomspace(top, bottom, count)
 
 
 def stepping_stones(alphas: Floats, top: float) -> Floats:

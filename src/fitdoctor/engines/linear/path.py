@@ -66,7 +66,7 @@ def regularization_path(
     task: str | None = None,
     sample_weight: ArrayLike | None = None,
     standardize: bool = False,
-    tol: float = 1e-6,
+    tol: float = 1e-5,
     max_steps: int = 5000,
     seed: int = 0,
     threads: int | None = None,
@@ -113,11 +113,11 @@ def regularization_path(
         default = default_alphas(loss, design, l1_ratio, GRID_SIZE, GRID_DEPTH)
         grid = default if given is None else given
         ladder = stepping_stones(grid, default[0])
-        places = np.searchsorted(-ladder, -grid)
+        places = slice(None) if np.array_equal(ladder, grid) else np.searchsorted(-ladder, -grid)
 
         def fit(design: Design) -> Stretch:
             stretch = Tracer(loss, design, float(l1_ratio), effort).trace(ladder)
-            return Stretch(*(part[places] for part in stretch))
+            return Stretch._make(part[places] for part in stretch)
 
         def score(split: tuple[Ints, Ints]) -> tuple[Floats, bool]:
             coefs, intercepts, _, converged = fit(design_of(split[0]))
@@ -155,7 +155,7 @@ def _summarise(alphas: Floats, losses: Floats) -> dict[str, Any]:
 
 @cache
 def _blas() -> Any:
-    """The loaded BLAS libraries. Finding them takes longer than a small path, so it is done once."""
+    """The loaded BLAS libraries, found once: that takes longer than a small path."""
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
     from threadpoolctl import ThreadpoolController
 

@@ -45,7 +45,8 @@ def fit_best(
     weights = np.ones(len(x)) if weights is None else np.asarray(weights, np.float64)
     if not classes:
         # The balance of L1 and L2 would otherwise depend on the target's units.
-        unit = float(np.std(y)) or 1.0
+        deviations = y - np.average(y, weights=weights)
+        unit = float(np.sqrt(np.average(deviations**2, weights=weights))) or 1.0
         sample = Sample(SQUARED, x, np.asarray(y, np.float64)[None] / unit, weights)
         coefs, intercepts, alpha = _fit_sample(sample, l1_ratio, splits)
         return coefs[0].T * unit, intercepts[0] * unit, alpha * unit**l1_ratio

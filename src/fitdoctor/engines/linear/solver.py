@@ -11,11 +11,11 @@ import numpy as np
 from numba import njit
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
-from fitdoctor.engines.linear.losses import SQUARED, Problem, evaluate
+from fitdoctor.engines.linear.losses import SQUARED, Problem, add_gradient, evaluate
 from fitdoctor.engines.linear.optimality import measure_slopes, penalty, relative_gap
 from fitdoctor.engines.linear.state import State
 from fitdoctor.engines.linear.steps import enlist, forget_factor, gradient_step, newton_step
-from fitdoctor.engines.linear.vectors import OPTIONS, compiled, copy_into, dot
+from fitdoctor.engines.linear.vectors import OPTIONS, compiled, copy_into
 
 ROUNDING = 1e-13
 MAX_HALVINGS = 60
@@ -41,51 +41,69 @@ def advance(
 ) -> None:
     """Solves for each (l1, l2) row of `penalties` in turn, filling in the last three arguments."""
     scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
-    everything = np.empty(len(coef), np.int64)
-    is_watched = np.empty(len(coef), np.bool_)
+    is_watched = np.ones(len(coef), np.bool_)
     if not scalars.started:
-        for variable in range(len(coef)):
-            everything[variable] = variable
+        everything, _ = _partition(is_watched, len(state.means))
         scalars.loss = evaluate(problem, coef, everything, state.means, state.residuals, gradient)
         forget_factor(state, penalties[0, 1])
         scalars.started = True
     for index in range(len(penalties)):
         l1, l2 = penalties[index, 0], penalties[index, 1]
-        # The strong rule: gradients seldom change faster than the penalty does.
-        threshold = l1 - min(max(scalars.last_l1 - l1, 0.0), 0.1 * l1)
-        for variable in range(len(coef)):
-            in_use = coef[variable] != 0.0 or state.is_member[variable]
-            likely = variable >= problem.penalised or abs(gradient[variable]) >= threshold
-            is_watched[variable] = in_use or likely
+        _screen(problem, state, is_watched, l1)
         complete = False
         while not complete:
-            count = 0
-            for variable in range(len(coef)):
-                if is_watched[variable]:
-                    everything[count] = variable
-                    count += 1
-            watched = everything[:count]
+            watched, rest = _partition(is_watched, len(state.means))
             converged[index] = _descend(problem, state, watched, l1, l2, tol, max_steps)
-            complete = _check_the_rest(problem, state, is_watched, l1)
-        scalars.last_l1 = l1
+            complete = _check_the_rest(problem, state, rest, is_watched, l1)
+        scalars.last_drop, scalars.last_l1 = scalars.last_l1 - l1, l1
         gaps[index] = relative_gap(problem, state, watched, l1, l2)
         copy_into(coefs[index], coef)
 
 
 @compiled
-def _check_the_rest(problem: Problem, state: State, is_watched: Flags, l1: float) -> bool:
-    """Whether all unwatched variables belong at zero. Those that do not become watched."""
-    columns, residuals, gradient = problem.columns, state.residuals, state.gradient
-    outputs = len(residuals)
+def _screen(problem: Problem, state: State, is_watched: Flags, l1: float) -> None:
+    """Picks the variables worth working on, by extending each gradient's trend to this penalty."""
+    scalars, gradient, last_gradient = state.scalars[0], state.gradient, state.last_gradient
+    coef, is_member, expected = state.coef, state.is_member, state.expected
+    drop = max(scalars.last_l1 - l1, 0.0)
+    ahead = drop / scalars.last_drop if scalars.last_drop > 0.0 else 0.0
+    threshold = l1 - min(drop, 0.1 * l1)
+    for variable in range(len(coef)):
+        trend = gradient[variable] - last_gradient[variable]
+        forecast = abs(gradient[variable] + ahead * trend)
+        last_gradient[variable] = gradient[variable]
+        in_use = (coef[variable] != 0.0) | is_member[variable] | (variable >= problem.penalised)
+        expected[variable] = in_use | (forecast > l1)
+        is_watched[variable] = in_use | (forecast >= threshold)
+
+
+@compiled
+def _partition(flags: Flags, outputs: int) -> tuple[Ints, Ints]:
+    """The flagged variables and the others, each grouped by output."""
+    flagged, others = np.empty(len(flags), np.int64), np.empty(len(flags), np.int64)
+    taken = left = 0
+    for output in range(outputs):
+        for variable in range(output, len(flags), outputs):
+            flagged[taken] = others[left] = variable
+            taken += flags[variable]
+            left += not flags[variable]
+    return flagged[:taken], others[:left]
+
+
+@compiled
+def _check_the_rest(
+    problem: Problem, state: State, rest: Ints, is_watched: Flags, l1: float
+) -> bool:
+    """Whether the unwatched variables belong at zero. Those that do not become watched."""
+    gradient, rows = state.gradient, len(problem.weights)
+    for variable in rest:
+        gradient[variable] = 0.0
+    add_gradient(problem.columns, state.residuals, rest, gradient, np.int64(0), rows)
     complete = True
-    for feature in range(len(columns)):
-        for output in range(outputs):
-            variable = feature * outputs + output
-            if not is_watched[variable]:
-                gradient[variable] = dot(columns[feature], residuals[output])
-                if abs(gradient[variable]) > l1:
-                    is_watched[variable] = True
-                    complete = False
+    for variable in rest:
+        if abs(gradient[variable]) > l1:
+            is_watched[variable] = True
+            complete = False
     return complete
 
 
@@ -111,9 +129,12 @@ def _descend(
         if not scalars.outgrown:
             if _is_worth_rebuilding(problem, state, l2):
                 forget_factor(state, l2)
-            # Which zeros should enter shows only once the others have followed the penalty.
-            following = step == 0 and in_use > enough and l1 < scalars.last_l1
-            least_slope = math.inf if following else ENTRY_SHARE * at_zero if l1 > 0.0 else 0.0
+            least_slope = ENTRY_SHARE * at_zero if l1 > 0.0 else 0.0
+            if step == 0 and in_use > enough and scalars.last_drop > 0.0:
+                # Most zeros that look steep now will not be, once the others have moved.
+                least_slope = 0.0
+                for variable in watched:
+                    state.slopes[variable] *= state.expected[variable]
             scalars.outgrown = not enlist(problem, state, watched, least_slope)
         for place, variable in enumerate(watched):
             old_coef[place], old_gradient[place] = coef[variable], gradient[variable]

@@ -12,6 +12,7 @@ SCALARS = np.dtype(
         ("started", np.bool_),
         ("loss", np.float64),
         ("last_l1", np.float64),
+        ("last_drop", np.float64),  # by how much the L1 penalty fell to reach that value
         ("size", np.int64),  # variables in the factor
         ("factor_l2", np.float64),  # the L2 penalty that the factor holds
         ("stiffness", np.float64),  # true curvature over modelled curvature, along the last step
@@ -25,6 +26,8 @@ SCALARS = np.dtype(
 class State(NamedTuple):
     coef: Floats  # (variables,)
     gradient: Floats  # (variables,), of the loss alone
+    last_gradient: Floats  # (variables,), one penalty earlier
+    expected: Flags  # (variables,): forecast to be in use at the penalty being solved
     slopes: Floats  # (variables,): the objective's smallest subgradient, zero at the optimum
     means: Floats  # (outputs, rows): predictions
     residuals: Floats  # (outputs, rows), weighted
@@ -42,6 +45,8 @@ def initial_state(problem: Problem, coef: Floats, capacity: int) -> State:
     return State(
         coef=coef,
         gradient=np.zeros(variables),
+        last_gradient=np.zeros(variables),
+        expected=np.zeros(variables, np.bool_),
         slopes=np.zeros(variables),
         means=np.empty(problem.targets.shape),
         residuals=np.empty(problem.targets.shape),

@@ -34,7 +34,7 @@ def forget_factor(state: State, l2: float) -> None:
 
 @compiled
 def enlist(problem: Problem, state: State, watched: Ints, least_slope: float) -> bool:
-    """Adds to the factor all that is not zero, and zeros steeper than `least_slope`, if they fit."""
+    """Adds all nonzeros, and zeros steeper than `least_slope`, to the factor; False if full."""
     scalars, members = state.scalars[0], state.members
     size = scalars.size
     for variable in watched:

@@ -36,6 +36,7 @@ class Tracer:
         self._loss, self._design, self._l1_ratio, self._effort = loss, design, l1_ratio, effort
         shares = design.target_means
         self._present = shares > 0 if loss == MULTINOMIAL else np.ones(len(shares), np.bool_)
+        self._lone_class = loss != SQUARED and (design.targets == design.targets[:, :1]).all()
         columns, spreads, outputs = design.columns, design.spreads, self._present.sum()
 
         # Ridge is the same in any rotation. Principal axes diagonalise least squares, and
@@ -52,22 +53,16 @@ class Tracer:
             columns, start = columns[:-1], np.zeros(penalised)
         else:
             shares = shares[self._present]
-            if ((shares <= 0) | (shares >= 1 - 1e-12)).all():
+            if self._lone_class:
                 # A single class has no finite optimum: act as if half a row were of another.
-                self._lone_class = True
-                shares = np.clip(shares, self._half_a_row, 1 - self._half_a_row)
+                half_a_row = 0.5 / (len(design.weights) + 1)
+                shares = np.clip(shares, half_a_row, 1 - half_a_row)
             spreads = np.outer(np.append(spreads, 1), np.sqrt(shares * (1 - shares))).ravel()
             logits = np.log(shares / (1 - shares) if loss == LOGISTIC else shares)
             start = np.append(np.zeros(penalised), logits)
         targets = design.targets[self._present]
         self._problem = Problem(loss, columns, targets, design.weights, spreads, penalised)
         self._state = initial_state(self._problem, start, effort.capacity)
-
-    _lone_class = False
-
-    @property
-    def _half_a_row(self) -> float:
-        return 0.5 / (len(self._design.weights) + 1)
 
     def start_from(self, coef: Floats, intercept: Floats) -> None:
         """Before the first stretch: begin at this solution, given in the user's units."""
@@ -82,8 +77,9 @@ class Tracer:
 
     def trace(self, alphas: Floats) -> Stretch:
         problem, effort = self._problem, self._effort
-        inner = np.empty((len(alphas), len(self._state.coef)))
-        gaps, converged = np.zeros(len(alphas)), np.ones(len(alphas), np.bool_)
+        inner: Floats = np.empty((len(alphas), len(self._state.coef)))
+        gaps: Floats = np.zeros(len(alphas))
+        converged = np.ones(len(alphas), np.bool_)
         if self._lone_class:
             inner[:] = self._state.coef
         elif self._loss == SQUARED and self._l1_ratio == 0:
@@ -108,7 +104,8 @@ class Tracer:
         if self._axes is not None:
             flat = coefs.reshape(len(inner) * outputs, len(self._axes))
             coefs = (flat @ self._axes).reshape(len(inner), outputs, -1)
-        coefs = np.multiply(coefs, design.multipliers, order="C")
+        coefs = np.ascontiguousarray(coefs)
+        coefs *= design.multipliers
         at_centre = design.target_means if self._loss == SQUARED else inner[:, split:]
         intercepts = at_centre - coefs @ design.centres
         if self._loss == MULTINOMIAL:

@@ -1,5 +1,7 @@
 """Inner loops over contiguous vectors, and the options that the solver is compiled with."""
 
+import math
+
 from numba.extending import register_jitable
 
 from fitdoctor.core.arrays import Floats
@@ -9,6 +11,34 @@ OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 # Helpers get no entry point for Python, which shortens compilation.
 compiled = register_jitable(**OPTIONS)
+
+EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(10, -1, -1))
+ATANH_SERIES = tuple(1.0 / power for power in range(29, 0, -2))
+
+
+@compiled
+def exp_of_negative(x: float) -> float:
+    """exp(x) within 1e-14 for x <= 0, in plain arithmetic, which unlike math.exp vectorises.
+
+    The floor on x is below rounding error, and keeps denormal numbers away.
+    """
+    x = max(x, -40.0) / 64
+    value = 0.0
+    for term in EXP_SERIES:
+        value = value * x + term
+    for _ in range(6):
+        value *= value
+    return value
+
+
+@compiled
+def log1p_of_fraction(x: float) -> float:
+    """log(1 + x) for x from 0 to 1, likewise."""
+    ratio = x / (2.0 + x)
+    value = 0.0
+    for term in ATANH_SERIES:
+        value = value * (ratio * ratio) + term
+    return 2.0 * ratio * value
 
 
 @compiled
@@ -30,6 +60,16 @@ def copy_into(target: Floats, source: Floats) -> None:
     """Slice assignment, without the seconds that Numba takes to compile its shape checks."""
     for i in range(len(target)):
         target[i] = source[i]
+
+
+@compiled
+def four_dots(left: tuple[Floats, ...], right: Floats) -> tuple[float, ...]:
+    a, b, c, d = left
+    p = q = r = s = 0.0
+    for i in range(len(right)):
+        p, q = p + a[i] * right[i], q + b[i] * right[i]
+        r, s = r + c[i] * right[i], s + d[i] * right[i]
+    return p, q, r, s
 
 
 @compiled

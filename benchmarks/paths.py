@@ -1,0 +1,263 @@
+"""Times five-fold L1 paths against scikit-learn and adelie, and prints a Markdown table.
+
+    python benchmarks/paths.py [PYTHON_WITH_ADELIE] [--correlation 0.5] [--shape ROWS COLUMNS]
+
+adelie needs NumPy 1, so it runs in an interpreter of its own. Every solver gets the same data,
+penalties and folds, fits a path on each fold and on all rows, and scores the folds. A peer's
+tolerance is tightened until its objective is within ACCURACY of the optimum at every penalty.
+"""
+
+import argparse
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+SHAPES = [(442, 10), (20_000, 200), (200, 5_000), (1_000, 2_000)]
+ACCURACY = 1e-6
+# A peer's run is stopped at this multiple of fitdoctor's time, which bounds its own from below.
+PATIENCE = 6
+LEAST_PATIENCE_SECONDS = 2.0
+
+
+def make_case(rows, columns, loss, correlation):
+    """Columns whose correlation fades with distance; up to 20 of them matter."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, columns))
+    for j in range(1, columns):
+        x[:, j] = correlation * x[:, j - 1] + np.sqrt(1 - correlation**2) * x[:, j]
+    useful = rng.choice(columns, min(20, columns // 2), replace=False)
+    signal = x[:, useful] @ rng.normal(size=len(useful))
+    signal *= 2 / signal.std()
+    if loss == "squared":
+        y = signal + rng.normal(size=rows)
+    else:
+        y = (signal + rng.logistic(size=rows) > 0).astype(float)
+    top = np.abs((y - y.mean()) @ x).max() / rows
+    # glmnet's and adelie's custom: on wide data the path ends before it interpolates.
+    alphas = top * np.geomspace(1, 1e-3 if rows > columns else 1e-2, 100)
+    return {"x": x, "y": y, "alphas": alphas, "fold_of": rng.permutation(rows) % 5, "loss": loss}
+
+
+def splits_of(case):
+    return [
+        tuple(map(np.flatnonzero, (case["fold_of"] != k, case["fold_of"] == k))) for k in range(5)
+    ]
+
+
+def mean_losses(case, rows, coefs, intercepts):
+    scores, y = coefs @ case["x"][rows].T + intercepts[:, None], case["y"][rows]
+    if case["loss"] == "squared":
+        return ((scores - y) ** 2).mean(axis=1) / 2
+    margins = scores * (1 - 2 * y)
+    return (np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))).mean(axis=1)
+
+
+def objectives(case, coefs, intercepts):
+    penalties = case["alphas"] * np.abs(coefs).sum(axis=1)
+    return mean_losses(case, slice(None), coefs, intercepts) + penalties
+
+
+def excess(case, coefs, intercepts):
+    """The worst relative excess over the optimum, along the path on all rows."""
+    return float(np.max(objectives(case, coefs, intercepts) / case["optimum"] - 1))
+
+
+def fit_coordinate_descent(x, y, alphas, loss, tol):
+    from sklearn.linear_model import lasso_path
+
+    centre = x.mean(axis=0)
+    x = np.subtract(x, centre, order="F")
+    coefs = lasso_path(x, y - y.mean(), alphas=alphas, tol=tol, max_iter=10**5, copy_X=False)[1].T
+    return coefs, y.mean() - coefs @ centre
+
+
+def fit_least_angle(x, y, alphas, loss, tol):
+    from sklearn.linear_model import lars_path
+
+    centre = x.mean(axis=0)
+    options = {"method": "lasso", "alpha_min": 0.99 * alphas[-1], "max_iter": 10**5}
+    knots, _, path = lars_path(x - centre, y - y.mean(), Gram="auto", **options)
+    places = np.interp(-alphas, -knots, np.arange(len(knots)))
+    before = np.minimum(places.astype(int), len(knots) - 2)
+    coefs = (path[:, before] + (places - before) * (path[:, before + 1] - path[:, before])).T
+    return coefs, y.mean() - coefs @ centre
+
+
+def fit_saga(x, y, alphas, loss, tol):
+    """scikit-learn's only L1 logistic solver that leaves the intercept unpenalised."""
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(l1_ratio=1, solver="saga", tol=tol, max_iter=10**5, warm_start=True)
+    fits = []
+    for alpha in alphas:
+        model.set_params(C=1 / (len(x) * alpha), random_state=0).fit(x, y)
+        fits.append(np.append(model.coef_, model.intercept_))
+    return np.array(fits)[:, :-1], np.array(fits)[:, -1]
+
+
+def fit_adelie(x, y, alphas, loss, tol):
+    import adelie
+
+    family = adelie.glm.gaussian if loss == "squared" else adelie.glm.binomial
+    options = {"tol": tol, "early_exit": False, "progress_bar": False, "max_iters": 10**7}
+    state = adelie.grpnet(np.asfortranarray(x), family(y), lmda_path=alphas, **options)
+    return state.betas.toarray(), state.intercepts
+
+
+# Name: the solver, its losses, and the tolerances to try, starting with its default.
+PEERS = {
+    "scikit-learn CD": (fit_coordinate_descent, ["squared"], 10.0 ** -np.arange(4, 10)),
+    "scikit-learn LARS": (fit_least_angle, ["squared"], [0.0]),
+    "scikit-learn SAGA": (fit_saga, ["logistic"], 10.0 ** -np.arange(4, 10)),
+    "adelie": (fit_adelie, ["squared", "logistic"], 10.0 ** -np.arange(7, 16)),
+}
+
+
+def timed(work):
+    """The result and the seconds taken; for short runs, the best of several."""
+    times = []
+    while sum(times) < 0.5 and len(times) < 20:
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def run_peer(name, file):
+    """In the peer's interpreter: prints a line when ready, then one for each tolerance."""
+    from threadpoolctl import threadpool_limits
+
+    warnings.simplefilter("ignore")
+    case = dict(np.load(file))
+    x, y, alphas, loss = case["x"], case["y"], case["alphas"], str(case["loss"])
+    fit, _, tolerances = PEERS[name]
+    fit(x[:50, :3], y[:50], alphas[:20], loss, 1e-4)
+    threadpool_limits(1)
+    print("{}", flush=True)
+    for tol in tolerances:
+
+        def fit_split(split, tol=tol):
+            solution = fit(x[split[0]], y[split[0]], alphas, loss, tol)
+            return solution if split[1] is None else mean_losses(case, split[1], *solution)
+
+        def cross_validate():
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(fit_split, [(slice(None), None), *splits_of(case)]))
+
+        results, seconds = timed(cross_validate)
+        print(json.dumps({"seconds": seconds, "excess": excess(case, *results[0])}), flush=True)
+
+
+def measure_peer(python, name, file, patience):
+    """The first run that is accurate enough. If one is stopped, its time is a lower bound."""
+    command = [python, __file__, "--peer", name, str(file)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        lines = queue.Queue()
+
+        def listen():
+            for line in process.stdout:
+                lines.put(json.loads(line))
+            lines.put(None)
+
+        listener = threading.Thread(target=listen)
+        listener.start()
+        try:
+            if lines.get() is None:
+                raise SystemExit(f"{name} did not start in {python}")
+            while (run := lines.get(timeout=patience)) is not None:
+                if run["excess"] <= ACCURACY:
+                    return run
+            raise SystemExit(f"{name} failed, or no tolerance made it accurate enough")
+        except queue.Empty:
+            return {"seconds": patience, "excess": None}
+        finally:
+            process.kill()
+            listener.join()
+
+
+def measure_ours(case):
+    """Runs at the default tolerance, and at the loosest one that is accurate enough."""
+    from fitdoctor.engines.linear import regularization_path
+
+    arguments, splits = (case["x"], case["y"], 1.0, case["alphas"]), splits_of(case)
+    # Its duality gap certifies this optimum. A peer that did better would show a negative excess.
+    tight = regularization_path(*arguments, folds=0, tol=1e-9)
+    assert tight.gaps.max() < ACCURACY / 100
+    case["optimum"] = objectives(case, tight.coefs, tight.intercepts)
+
+    def run(**options):
+        path, seconds = timed(lambda: regularization_path(*arguments, splits, **options))
+        return {"seconds": seconds, "excess": excess(case, path.coefs, path.intercepts)}
+
+    runs = (run(tol=tol) for tol in 10.0 ** -np.arange(2, 8))
+    return run(), next(each for each in runs if each["excess"] <= ACCURACY)
+
+
+def cell(run):
+    if run is None:
+        return "not run"
+    if run["excess"] is None:
+        return f"> {run['seconds']:.2g}"
+    return f"{run['seconds']:.3g} ({run['excess']:.0e})"
+
+
+def compare(case, adelie_python, folder):
+    """The runs of one table row, and the best peer's time over each of ours."""
+    ours = measure_ours(case)
+    file = Path(folder) / "case.npz"
+    np.savez(file, **case)
+    patience = max(PATIENCE * ours[0]["seconds"], LEAST_PATIENCE_SECONDS)
+    runs = {}
+    for name, (_, losses, _) in PEERS.items():
+        python = adelie_python if name == "adelie" else sys.executable
+        if python and case["loss"] in losses:
+            runs[name] = measure_peer(python, name, file, patience)
+    adelie = runs.pop("adelie", None)
+    name = min(runs, key=lambda name: runs[name]["seconds"])
+    best = min(run["seconds"] for run in (runs[name], adelie) if run)
+    cells = [*map(cell, ours), f"{name.split()[1]} {cell(runs[name])}", cell(adelie)]
+    return cells, [best / run["seconds"] for run in ours]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("adelie_python", nargs="?", help="an interpreter that can import adelie")
+    parser.add_argument("--correlation", type=float, default=0.5, help="of neighbouring columns")
+    parser.add_argument("--shape", type=int, nargs=2, action="append", metavar=("ROWS", "COLUMNS"))
+    parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.peer:
+        run_peer(*options.peer)
+        return
+
+    print(f"Seconds on {os.cpu_count()} cores (worst relative excess of the objective).\n")
+    print(
+        "| Loss | Rows × columns | fitdoctor, default | fitdoctor, equal accuracy | scikit-learn "
+        "| adelie | Speed-up, default | Speed-up, equal accuracy |"
+    )
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for loss in ("squared", "logistic"):
+            speedups = []
+            for rows, columns in options.shape or SHAPES:
+                case = make_case(rows, columns, loss, options.correlation)
+                cells, ratios = compare(case, options.adelie_python, folder)
+                speedups.append(ratios)
+                row = [loss, f"{rows:,} × {columns:,}", *cells, *(f"{r:.1f}×" for r in ratios)]
+                print("|", " | ".join(row), "|", flush=True)
+            means = " | ".join(f"**{mean:.1f}×**" for mean in np.exp(np.log(speedups).mean(axis=0)))
+            print(f"| {loss} | geometric mean | | | | | {means} |")
+
+
+if __name__ == "__main__":
+    main()
