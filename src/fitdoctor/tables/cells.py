@@ -23,6 +23,7 @@ Kind = Literal["number", "date"]
 NO_LABEL = r"(?i)^(|\?|n/a|nan|null|<na>|#n/a|#(div/0|value|ref|num|null)!|#name\?)$"
 # Among labels these can be meant: Namibia, no garage, the negative class.
 NO_VALUE = NO_LABEL + r"|^(na|n\.a\.?|nat|none|nil|missing|\\n|[-–—.]+|[-+]?(inf|infinity|∞))$"
+_SIMPLE = ("string", "boolean", "categorical")
 YES, NO = ("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0")
 
 
@@ -115,8 +116,8 @@ class Cells:
     @cached_property
     def _factorized(self) -> tuple[Ints, pd.Index]:
         series = self.series
-        if series.dtype == object and pd.api.types.infer_dtype(series) != "boolean":
-            series = series.map(str, na_action="ignore")  # it may hold lists, or True beside 1
+        if series.dtype.kind == "O" and pd.api.types.infer_dtype(series) not in _SIMPLE:
+            series = series.astype(object).map(str, na_action="ignore")  # lists, or True beside 1
         codes, distinct = series.factorize()
         return codes, pd.Index(distinct)
 
@@ -155,13 +156,17 @@ class Cells:
         return Reading("date", to_seconds(self.series)) if kind == "M" else None
 
     def _holds_codes(self) -> bool:
-        return bool(matches(self.texts, CODE).any() and not matches(self.texts, r"\d[.,]\d").any())
+        """Codes are padded to one width. Among other numbers, a leading zero is a slip."""
+        if not matches(self.texts, CODE).any():
+            return False
+        numerals = self.texts.filter(matches(self.texts, r"^[\d.,]*\d$"))
+        return len(pc.utf8_length(numerals).unique()) == 1
 
     def _mostly(self, parsed: Flags, strays: Flags) -> bool:
         """Whether the words are accidents among values, and not labels such as "5+"."""
         good, bad = self.counts[parsed].sum(), self.counts[strays].sum()
         if parsed.sum() < 10:
-            return bool(good > 2 * bad and bad <= max(2, 0.02 * good))
+            return bool(good > 2 * bad and bad <= max(2, 0.05 * good))
         return bool(good >= 4 * bad or (strays.sum() <= 3 and parsed.sum() >= 20))
 
     def _both_readings(self, kind: Kind, spelling: Spelling) -> tuple[Floats, Floats]:

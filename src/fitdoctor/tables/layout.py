@@ -30,12 +30,13 @@ def find_header(rows: Sequence[list[str]]) -> int:
     filled = [sum(bool(cell.strip()) for cell in row[1:]) for row in rows]
     if not any(filled):
         return next((place for place, row in enumerate(rows) if "".join(row).strip()), 0)
-    most = max(filled)
-    fullest = filled.index(most)
-    numbers = [any(map(NUMBER.fullmatch, row)) for row in rows[fullest : fullest + 2]]
+    # A quantile, because one row with stray separators must not pass for the header.
+    full = np.quantile([count for count in filled if count], 0.75, method="higher")
+    first_full = next(place for place, count in enumerate(filled) if count >= full)
+    numbers = [any(map(NUMBER.fullmatch, row)) for row in rows[first_full : first_full + 2]]
     if numbers == [False, True]:
-        return fullest
-    return next(place for place, count in enumerate(filled) if 2 * count >= most)
+        return first_full
+    return next(place for place, count in enumerate(filled) if 2 * count >= full)
 
 
 def collect(records: Iterable[Record], width: int) -> tuple[pa.Table, Ints]:
