@@ -141,6 +141,7 @@ def run_peer(name, file):
     case = dict(np.load(file))
     x, y, alphas, loss = case["x"], case["y"], case["alphas"], str(case["loss"])
     fit, _, tolerances = PEERS[name]
+    splits = [(slice(None), None), *splits_of(case)]
     fit(x[:50, :3], y[:50], alphas[:20], loss, 1e-4)
     threadpool_limits(1)
     print("{}", flush=True)
@@ -150,11 +151,13 @@ def run_peer(name, file):
             solution = fit(x[split[0]], y[split[0]], alphas, loss, tol)
             return solution if split[1] is None else mean_losses(case, split[1], *solution)
 
-        def cross_validate():
+        def in_threads():
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                return list(pool.map(fit_split, [(slice(None), None), *splits_of(case)]))
+                return list(pool.map(fit_split, splits))
 
-        results, seconds = timed(cross_validate)
+        results, seconds = timed(in_threads)
+        if seconds < 0.1:  # threads can slow a short run down
+            seconds = min(seconds, timed(lambda: list(map(fit_split, splits)))[1])
         print(json.dumps({"seconds": seconds, "excess": excess(case, *results[0])}), flush=True)
 
 

@@ -145,6 +145,16 @@ def test_the_gap_bounds_the_true_excess(make_table, l1_ratio):
     assert (excess <= rough.gaps + 1e-12).all()
 
 
+@pytest.mark.parametrize("classes", [0, 2])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_one_huge_column_leaves_no_gap(make_table, classes, l1_ratio):
+    x, y = make_table(130, 250, classes)
+    x[:, 0] *= 1e6
+    path = regularization_path(x, y, l1_ratio, [0.1, 0.01], 0)
+    assert path.converged and path.gaps.max() < 1e-4
+    assert np.count_nonzero(path.coefs[0]) > 1
+
+
 def test_running_out_of_steps_is_stated(make_table):
     path = regularization_path(*make_table(100, 30, 2), max_steps=1)
     assert not path.converged and path.gaps.max() > 1e-4

@@ -36,7 +36,7 @@ def default_alphas(loss: int, design: Design, l1_ratio: float, count: int, depth
 def stepping_stones(alphas: Floats, top: float) -> Floats:
     """The distinct `alphas`, descending, with more put into wide gaps and on the way from `top`."""
     ladder = [top]
-    for alpha in np.unique(alphas)[::-1]:
+    for alpha in sorted(set(alphas.tolist()), reverse=True):
         while min(ladder[-1], top) > WIDEST_STEP * alpha:
             ladder.append(min(ladder[-1], top) / WIDEST_STEP)
         ladder.append(alpha)

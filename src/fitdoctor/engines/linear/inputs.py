@@ -12,8 +12,8 @@ from fitdoctor.engines.linear.design import Split
 from fitdoctor.engines.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED
 
 TASKS = ("regression", "classification", "binary", "multiclass")
-# Squares of larger numbers, summed over the rows, would overflow.
-LARGEST = 1e150
+# Screening is done in single precision, which larger numbers could overflow.
+LARGEST = 1e30
 
 
 def require(holds: bool, name: str, requirement: str, value: object) -> None:
@@ -125,8 +125,9 @@ def read_splits(folds: Any, strata: Ints, weights: Floats, seed: int) -> list[Sp
         require(2 <= count <= len(rows), "folds", f"0, or from 2 to the {len(rows)} rows", folds)
         deck = np.random.default_rng(seed).permutation(rows)
         deck = deck[np.argsort(strata[deck], kind="stable")]
-        tests = [np.sort(deck[fold::count]) for fold in range(count)]
-        return [(np.setdiff1d(rows, test, assume_unique=True), test) for test in tests]
+        fold_of = np.empty(len(weights), np.intp)
+        fold_of[deck] = np.arange(len(deck)) % count
+        return [(rows[fold_of[rows] != fold], rows[fold_of[rows] == fold]) for fold in range(count)]
     try:
         splits = [(np.asarray(train), np.asarray(test)) for train, test in folds]
     except (TypeError, ValueError):

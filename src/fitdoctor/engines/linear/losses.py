@@ -15,6 +15,7 @@ from fitdoctor.engines.linear.vectors import (
     dot,
     exp_of_negative,
     four_dots,
+    inlined,
     log1p_of_fraction,
     sixteen_dots,
 )
@@ -28,6 +29,7 @@ BLOCK = 1024
 class Problem(NamedTuple):
     loss: int
     columns: Floats  # (features, rows), centred; a last feature of ones if there is an intercept
+    rough_columns: Floats  # the same in single precision, which halves the cost of screening
     targets: Floats  # (outputs, rows): centred values, or class indicators
     weights: Floats  # (rows,)
     spreads: (
@@ -113,7 +115,7 @@ def add_gradient(
             place += 1
 
 
-@compiled
+@inlined
 def _four_columns(
     columns: Floats, variables: Ints, outputs: int, start: int, stop: int
 ) -> tuple[Floats, ...]:

@@ -5,10 +5,10 @@ import math
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.engines.linear.losses import Problem
 from fitdoctor.engines.linear.state import State
-from fitdoctor.engines.linear.vectors import compiled
+from fitdoctor.engines.linear.vectors import compiled, inlined
 
 
-@compiled
+@inlined
 def penalty(problem: Problem, coef: Floats, watched: Ints, l1: float, l2: float) -> float:
     total = 0.0
     for variable in watched:
@@ -17,7 +17,7 @@ def penalty(problem: Problem, coef: Floats, watched: Ints, l1: float, l2: float)
     return total
 
 
-@compiled
+@inlined
 def measure_slopes(
     problem: Problem, state: State, watched: Ints, l1: float, l2: float
 ) -> tuple[float, float, float]:

@@ -1,10 +1,12 @@
 """Cross-validated L1, L2 and elastic-net paths."""
 
+import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.engines.linear import inputs
-from fitdoctor.engines.linear.design import Design, Sample
+from fitdoctor.engines.linear.design import Design, Mapper, Sample
 from fitdoctor.engines.linear.grid import choose, default_alphas, stepping_stones
 from fitdoctor.engines.linear.inputs import is_count, is_number, require
 from fitdoctor.engines.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED
@@ -20,7 +22,9 @@ from fitdoctor.engines.linear.tracer import Effort, Stretch, Tracer
 
 GRID_SIZE = 100
 GRID_DEPTH = 1e-3
-NEWTON_CAPACITY = 3000
+NEWTON_CAPACITY = 5000
+# Least squares on fewer cells than this is mostly interpreter time, which threads only add to.
+LEAST_THREADED_SIZE = 10_000
 TASK_NAMES = {SQUARED: "regression", LOGISTIC: "binary", MULTINOMIAL: "multiclass"}
 
 
@@ -107,8 +111,8 @@ def regularization_path(
 
     sample = Sample(loss, x, targets, weights, standardize)
     effort = Effort(float(tol), int(max_steps), NEWTON_CAPACITY)
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        design_of = sample.designer(splits, pool.map)
+    with _mapper(1 if loss == SQUARED and x.size < LEAST_THREADED_SIZE else threads) as mapper:
+        design_of = sample.designer(splits, mapper)
         design = design_of(np.arange(len(x)))
         default = default_alphas(loss, design, l1_ratio, GRID_SIZE, GRID_DEPTH)
         grid = default if given is None else given
@@ -123,9 +127,8 @@ def regularization_path(
             coefs, intercepts, _, converged = fit(design_of(split[0]))
             return sample.held_out_losses(split[1], coefs, intercepts), bool(converged.all())
 
-        pending = pool.submit(fit, design)
-        scores = list(pool.map(score, splits))
-        whole = pending.result()
+        jobs = [partial(fit, design), *(partial(score, split) for split in splits)]
+        whole, *scores = mapper(operator.call, jobs)
 
     outputs = slice(None) if loss == MULTINOMIAL else 0
     return RegularizationPath(
@@ -151,6 +154,13 @@ def _summarise(alphas: Floats, losses: Floats) -> dict[str, Any]:
         "best_index": best,
         "one_se_index": one_se,
     }
+
+
+@contextmanager
+def _mapper(threads: int | None) -> Iterator[Mapper]:
+    """A `map` over threads. BLAS is held to one, since its sums depend on how many it has."""
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+        yield map if threads == 1 else pool.map
 
 
 @cache

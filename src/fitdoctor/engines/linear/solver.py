@@ -3,6 +3,8 @@
 For the lasso the factor is exact, so a step lands on the optimum for its set of variables. With
 other losses, or a changing L2 term, it ages along the path. A secant estimate rescales it after
 each step, and it is rebuilt once slow steps have cost as much as rebuilding would.
+
+Numba's cache watches this file only: touch it after editing a function that it calls.
 """
 
 import math
@@ -15,10 +17,13 @@ from fitdoctor.engines.linear.losses import SQUARED, Problem, add_gradient, eval
 from fitdoctor.engines.linear.optimality import measure_slopes, penalty, relative_gap
 from fitdoctor.engines.linear.state import State
 from fitdoctor.engines.linear.steps import enlist, forget_factor, gradient_step, newton_step
-from fitdoctor.engines.linear.vectors import OPTIONS, compiled, copy_into
+from fitdoctor.engines.linear.vectors import OPTIONS, compiled, copy_into, dot, inlined
 
 ROUNDING = 1e-13
+SINGLE_ROUNDING = 1e-6
 MAX_HALVINGS = 60
+# Small slopes imply a gap near the tolerance, unless the columns' scales are far apart.
+GAP_ROOM = 10.0
 # A step is slow if it leaves more than this share of the slope.
 SLOW = 0.15
 # Building the factor costs about as much as one step for each so many of its variables.
@@ -60,7 +65,7 @@ def advance(
         copy_into(coefs[index], coef)
 
 
-@compiled
+@inlined
 def _screen(problem: Problem, state: State, is_watched: Flags, l1: float) -> None:
     """Picks the variables worth working on, by extending each gradient's trend to this penalty."""
     scalars, gradient, last_gradient = state.scalars[0], state.gradient, state.last_gradient
@@ -90,18 +95,20 @@ def _partition(flags: Flags, outputs: int) -> tuple[Ints, Ints]:
     return flagged[:taken], others[:left]
 
 
-@compiled
+@inlined
 def _check_the_rest(
     problem: Problem, state: State, rest: Ints, is_watched: Flags, l1: float
 ) -> bool:
-    """Whether the unwatched variables belong at zero. Those that do not become watched."""
+    """Whether the unwatched variables belong at zero. Any in doubt become watched."""
     gradient, rows = state.gradient, len(problem.weights)
     for variable in rest:
         gradient[variable] = 0.0
-    add_gradient(problem.columns, state.residuals, rest, gradient, np.int64(0), rows)
-    complete = True
+    add_gradient(problem.rough_columns, state.residuals, rest, gradient, np.int64(0), rows)
+    complete, margin = True, SINGLE_ROUNDING * _residual_size(problem, state.scalars[0].loss)
     for variable in rest:
-        if abs(gradient[variable]) > l1:
+        if abs(gradient[variable]) + margin * problem.spreads[variable] > l1:
+            feature, output = divmod(variable, len(state.residuals))
+            gradient[variable] = dot(problem.columns[feature], state.residuals[output])
             is_watched[variable] = True
             complete = False
     return complete
@@ -115,16 +122,18 @@ def _descend(
     scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
     old_coef, old_gradient = np.empty(len(watched)), np.empty(len(watched))
     ceiling = scalars.loss + penalty(problem, coef, watched, l1, l2)
-    floor = ROUNDING * (math.sqrt(ceiling) if problem.loss == SQUARED else 1.0)
+    floor = ROUNDING * _residual_size(problem, ceiling)
     last_slope = math.inf
     for step in range(max_steps):
         in_use, at_zero, yardstick = measure_slopes(problem, state, watched, l1, l2)
-        enough = tol * yardstick + floor
-        if max(in_use, at_zero) <= enough:
+        steepest, enough = max(in_use, at_zero), tol * yardstick
+        if steepest <= floor or (
+            steepest <= enough and relative_gap(problem, state, watched, l1, l2) <= GAP_ROOM * tol
+        ):
             return True
         if in_use > SLOW * last_slope:
             scalars.slow_steps += 1.0
-        last_slope = max(in_use, at_zero)
+        last_slope = steepest
 
         if not scalars.outgrown:
             if _is_worth_rebuilding(problem, state, l2):
@@ -166,13 +175,18 @@ def _descend(
     return False
 
 
-@compiled
+@inlined
+def _residual_size(problem: Problem, loss: float) -> float:
+    return math.sqrt(loss) if problem.loss == SQUARED else 1.0
+
+
+@inlined
 def _is_exact(problem: Problem, state: State, l2: float) -> bool:
     scalars = state.scalars[0]
     return problem.loss == SQUARED and scalars.factor_l2 == l2 and not scalars.outgrown
 
 
-@compiled
+@inlined
 def _is_worth_rebuilding(problem: Problem, state: State, l2: float) -> bool:
     scalars = state.scalars[0]
     cost = scalars.size / VARIABLES_PER_STEP

@@ -61,7 +61,9 @@ class Tracer:
             logits = np.log(shares / (1 - shares) if loss == LOGISTIC else shares)
             start = np.append(np.zeros(penalised), logits)
         targets = design.targets[self._present]
-        self._problem = Problem(loss, columns, targets, design.weights, spreads, penalised)
+        self._problem = Problem(
+            loss, columns, columns.astype(np.float32), targets, design.weights, spreads, penalised
+        )
         self._state = initial_state(self._problem, start, effort.capacity)
 
     def start_from(self, coef: Floats, intercept: Floats) -> None:

@@ -11,6 +11,8 @@ OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 
 # Helpers get no entry point for Python, which shortens compilation.
 compiled = register_jitable(**OPTIONS)
+# Inlining lets the compiler drop the reference counting of slices, which dwarfs a short loop.
+inlined = register_jitable(forceinline=True, **OPTIONS)
 
 EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(10, -1, -1))
 ATANH_SERIES = tuple(1.0 / power for power in range(29, 0, -2))
@@ -41,7 +43,7 @@ def log1p_of_fraction(x: float) -> float:
     return 2.0 * ratio * value
 
 
-@compiled
+@inlined
 def dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for i in range(len(left)):
@@ -49,7 +51,7 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@compiled
+@inlined
 def add_multiple(target: Floats, multiple: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += multiple * source[i]
@@ -62,7 +64,7 @@ def copy_into(target: Floats, source: Floats) -> None:
         target[i] = source[i]
 
 
-@compiled
+@inlined
 def four_dots(left: tuple[Floats, ...], right: Floats) -> tuple[float, ...]:
     a, b, c, d = left
     p = q = r = s = 0.0
@@ -72,7 +74,7 @@ def four_dots(left: tuple[Floats, ...], right: Floats) -> tuple[float, ...]:
     return p, q, r, s
 
 
-@compiled
+@inlined
 def sixteen_dots(left: tuple[Floats, ...], right: tuple[Floats, ...], out: Floats) -> None:
     """All products of four vectors with four others, in registers: a quarter of the loads."""
     a, b, c, d = left
