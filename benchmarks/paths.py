@@ -8,9 +8,12 @@ tolerance is tightened until its objective is within ACCURACY of the optimum at 
 """
 
 import argparse
+import contextlib
 import json
+import multiprocessing
 import os
 import queue
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +21,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -105,12 +109,13 @@ def fit_saga(x, y, alphas, loss, tol):
     return np.array(fits)[:, :-1], np.array(fits)[:, -1]
 
 
-def fit_adelie(x, y, alphas, loss, tol):
+def fit_adelie(x, y, alphas, loss, tol, n_threads=1):
     import adelie
 
     family = adelie.glm.gaussian if loss == "squared" else adelie.glm.binomial
     options = {"tol": tol, "early_exit": False, "progress_bar": False, "max_iters": 10**7}
-    state = adelie.grpnet(np.asfortranarray(x), family(y), lmda_path=alphas, **options)
+    matrix = adelie.matrix.dense(np.asfortranarray(x), n_threads=n_threads)
+    state = adelie.grpnet(matrix, family(y), lmda_path=alphas, n_threads=n_threads, **options)
     return state.betas.toarray(), state.intercepts
 
 
@@ -133,39 +138,60 @@ def timed(work):
     return result, min(times)
 
 
+# The peer's case, which its forked workers inherit.
+PEER_CASE = {}
+
+
+def fit_split(fit, tol, split):
+    """The path on all rows if `split` is None, else the fold's held-out losses."""
+    x, y, alphas, loss = (PEER_CASE[key] for key in ("x", "y", "alphas", "loss"))
+    if split is None:
+        return fit(x, y, alphas, loss, tol)
+    return mean_losses(PEER_CASE, split[1], *fit(x[split[0]], y[split[0]], alphas, loss, tol))
+
+
 def run_peer(name, file):
-    """In the peer's interpreter: prints a line when ready, then one for each tolerance."""
+    """In the peer's interpreter: prints a line for each run, with its result if it counts."""
     from threadpoolctl import threadpool_limits
 
     warnings.simplefilter("ignore")
-    case = dict(np.load(file))
-    x, y, alphas, loss = case["x"], case["y"], case["alphas"], str(case["loss"])
-    fit, _, tolerances = PEERS[name]
-    splits = [(slice(None), None), *splits_of(case)]
-    fit(x[:50, :3], y[:50], alphas[:20], loss, 1e-4)
+    PEER_CASE.update(np.load(file))
+    case, (fit, _, tolerances) = PEER_CASE, PEERS[name]
+    fit(case["x"][:50, :3], case["y"][:50], case["alphas"][:20], case["loss"], 1e-4)
     threadpool_limits(1)
-    print("{}", flush=True)
     for tol in tolerances:
+        print("{}", flush=True)
+        reached = excess(case, *fit_split(fit, tol, None))
+        if reached <= ACCURACY:
+            break
+    else:
+        return
+    print("{}", flush=True)
+    splits = [None, *splits_of(case)]
 
-        def fit_split(split, tol=tol):
-            solution = fit(x[split[0]], y[split[0]], alphas, loss, tol)
-            return solution if split[1] is None else mean_losses(case, split[1], *solution)
+    def report(mapper, fit):
+        _, seconds = timed(lambda: list(mapper(partial(fit_split, fit, tol), splits)))
+        print(json.dumps({"seconds": seconds, "excess": reached}), flush=True)
 
-        def in_threads():
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                return list(pool.map(fit_split, splits))
-
-        results, seconds = timed(in_threads)
-        if seconds < 0.1:  # threads can slow a short run down
-            seconds = min(seconds, timed(lambda: list(map(fit_split, splits)))[1])
-        print(json.dumps({"seconds": seconds, "excess": excess(case, *results[0])}), flush=True)
+    # Three ways to use the cores, of which the best counts. Starting the pools is not timed.
+    cores = os.cpu_count()
+    with multiprocessing.get_context("fork").Pool(cores) as pool:
+        report(pool.imap, fit)
+    if name != "adelie":  # which holds the interpreter lock
+        with ThreadPoolExecutor(cores) as pool:
+            report(pool.map, fit)
+    threadpool_limits(cores)
+    report(map, partial(fit, n_threads=cores) if name == "adelie" else fit)
+    if name == "adelie" and case["x"].size < 10**5:  # too small for its own threads to pay
+        report(map, fit)
 
 
 def measure_peer(python, name, file, patience):
-    """The first run that is accurate enough. If one is stopped, its time is a lower bound."""
+    """The fastest accurate run. If none ends in time, `patience` is a lower bound."""
     command = [python, __file__, "--peer", name, str(file)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        lines = queue.Queue()
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    runs, lines = [], queue.Queue()
+    with subprocess.Popen(command, **options) as process:
 
         def listen():
             for line in process.stdout:
@@ -175,17 +201,19 @@ def measure_peer(python, name, file, patience):
         listener = threading.Thread(target=listen)
         listener.start()
         try:
-            if lines.get() is None:
-                raise SystemExit(f"{name} did not start in {python}")
-            while (run := lines.get(timeout=patience)) is not None:
-                if run["excess"] <= ACCURACY:
-                    return run
-            raise SystemExit(f"{name} failed, or no tolerance made it accurate enough")
+            run = lines.get()  # importing is not timed
+            while run is not None:
+                runs += [run] if run else []
+                run = lines.get(timeout=patience)
         except queue.Empty:
-            return {"seconds": patience, "excess": None}
+            runs.append({"seconds": patience, "excess": None})
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
             listener.join()
+    if not runs:
+        raise SystemExit(f"{name} failed in {python}, or no tolerance made it accurate enough")
+    return min(runs, key=lambda run: run["seconds"])
 
 
 def measure_ours(case):
