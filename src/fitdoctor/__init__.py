@@ -1,1 +1,51 @@
 """Finds out why a model does not generalise, and which remedy fixes it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fitdoctor.api import compare, fit, load
+    from fitdoctor.core.errors import InputError
+    from fitdoctor.core.recipe import Recipe
+    from fitdoctor.engines.linear import regularization_path
+    from fitdoctor.estimators import FitDoctorClassifier, FitDoctorRegressor
+    from fitdoctor.model.model import Model
+    from fitdoctor.report.report import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "FitDoctorClassifier",
+    "FitDoctorRegressor",
+    "InputError",
+    "Model",
+    "Recipe",
+    "Report",
+    "compare",
+    "fit",
+    "load",
+    "regularization_path",
+]
+
+# Imported on first use, so that `fitdoctor --help` loads no numeric library.
+_HOMES = {
+    "FitDoctorClassifier": "estimators",
+    "FitDoctorRegressor": "estimators",
+    "InputError": "core.errors",
+    "Model": "model.model",
+    "Recipe": "core.recipe",
+    "Report": "report.report",
+    "compare": "api",
+    "fit": "api",
+    "load": "api",
+    "regularization_path": "engines.linear",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fitdoctor' has no attribute {name!r}")
+    return getattr(import_module(f"fitdoctor.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

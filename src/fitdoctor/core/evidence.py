@@ -35,6 +35,7 @@ class History:
     best_value: float | None
     last_value: float | None
     gradient_norms: list[list[float | None]]  # (steps, layers), input layer first
+    mistakes: list[float | None] = field(default_factory=list)  # share misclassified in validation
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Score:
     constant: float | None  # the error of a prediction that ignores the inputs
     trees: float | None  # the gradient-boosting yardstick
     method: str  # a sentence or two on how `treated` was obtained
+    start_validation: float | None = None  # cross-validated: the base of each remedy's change
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Forecast:
 class Ingredient:
     """A recipe in the treated model."""
 
-    recipe: Recipe
+    recipe: Recipe | None  # None for the constant guess
     weight: float
 
 
@@ -151,6 +153,7 @@ class Evidence:
     data: DataSummary | None = None
     score: Score | None = None
     remedies: list[Effect] = field(default_factory=list)  # best first
+    combined: Effect | None = None  # the most useful remedies, applied to the start together
     start: Recipe | None = None
     single: Recipe | None = None
     blend: list[Ingredient] = field(default_factory=list)

@@ -146,3 +146,14 @@ def softmax(logits: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
+
+
+def sharpen(predictions: Floats, sharpness: float) -> Floats:
+    """Probabilities as if their logits had been multiplied by `sharpness`."""
+    if sharpness == 1:
+        return predictions
+    return softmax(log_probabilities(predictions) * sharpness)
+
+
+def log_probabilities(probabilities: Floats) -> Floats:
+    return np.log(np.maximum(probabilities, np.finfo(float).tiny))

@@ -1,7 +1,10 @@
 """Everything that decides how one model is prepared, shaped and trained."""
 
+import ast
+import json
 import math
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
@@ -76,6 +79,43 @@ class Recipe:
 def spell(settings: dict[str, Any]) -> str:
     """Settings as the keyword arguments that a person would type."""
     return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+
+def as_recipe(given: object) -> Recipe:
+    """A recipe as it is, or read from text such as "hidden=(64, 64), dropout=0.2" or JSON."""
+    if isinstance(given, Recipe):
+        return given
+    example = '"hidden=(64, 64), dropout=0.2"'
+    if not isinstance(given, str):
+        raise InputError(f"Expected a Recipe or text such as {example}; got {given!r}.")
+    try:
+        settings = _settings_in(given.strip())
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"Cannot read the recipe {given!r}. Write it as {example}.") from error
+    known = [field.name for field in fields(Recipe)]
+    for name in settings.keys() - known:
+        near = get_close_matches(name, known, 1)
+        hint = f"Did you mean {near[0]}?" if near else f"Its fields are {', '.join(known)}."
+        raise InputError(f"A recipe has no field {name!r}. {hint}")
+    return Recipe(**settings)
+
+
+def _settings_in(text: str) -> dict[str, Any]:
+    if text.startswith("{"):
+        return json.loads(text)
+    if text == "linear":
+        return {"hidden": ()}
+    call = ast.parse(text if text.startswith("Recipe(") else f"Recipe({text})", mode="eval").body
+    if not isinstance(call, ast.Call) or call.args:
+        raise ValueError("not keywords")
+    # A shell eats quotes, so a bare word stands for itself.
+    words = {"true": True, "false": False}
+    return {
+        str(keyword.arg): words.get(keyword.value.id, keyword.value.id)
+        if isinstance(keyword.value, ast.Name)
+        else ast.literal_eval(keyword.value)
+        for keyword in call.keywords
+    }
 
 
 _POSITIVE = {"learning_rate", "batch_size", "epochs", "patience", "init_scale"}

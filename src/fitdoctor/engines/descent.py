@@ -1,6 +1,7 @@
 """One network's training on the fused kernel, in stretches short enough to interrupt."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Descent:
         y[rows] = (data.y[rows] - network.target_mean) / network.target_spread
         weights[rows] = data.weights_of(rows)
         self._examples = layout.Examples(data.x, y, weights, data.classes > 0)
-        chosen = vars(recipe) | {"batch_size": batch, "seed": seed}
+        chosen: dict[str, Any] = vars(recipe) | {"batch_size": batch, "seed": seed}
         chosen["adam"] = recipe.optimizer == "adamw"
         self._settings = layout.Settings(*(chosen[name] for name in layout.Settings._fields))
         self._recipe, self._rows, self._pause = recipe, rows, pause

@@ -76,6 +76,11 @@ def _block(
 NO_INPUTS = Encoder(np.arange(1), np.zeros(1, np.float32), _block(np.arange(1)))
 
 
+def input_count(data: Dataset, bins: int = 0) -> int:
+    """About how many features an encoder will make."""
+    return int(np.where(data.levels, data.levels.clip(max=MAX_LEVELS), 1 + bins).sum())
+
+
 def pass_through(spreads: Floats) -> Encoder:
     """For a matrix that is already encoded."""
     slots = np.arange(len(spreads))

@@ -14,7 +14,7 @@ from fitdoctor.core.job import Job, Trial
 from fitdoctor.core.metrics import Metric
 from fitdoctor.core.recipe import Recipe, Scaling
 from fitdoctor.engines.cleaning import worst_suspects
-from fitdoctor.engines.encoding import MAX_LEVELS, NO_INPUTS, Encoder, learn_encoder, pass_through
+from fitdoctor.engines.encoding import NO_INPUTS, Encoder, input_count, learn_encoder, pass_through
 from fitdoctor.engines.kernel.layout import padded
 from fitdoctor.engines.network import Network, PackedNetwork, encode
 from fitdoctor.engines.training import SAMPLE_ROWS, descend, untrained
@@ -63,9 +63,8 @@ class Engine:
 
     def work(self, job: Job) -> float:
         """A job's cost in multiply-adds per forward pass, with other costs in the same unit."""
-        recipe, levels = job.recipe, self.data.levels
-        inputs = np.where(levels, levels.clip(max=MAX_LEVELS), 1 + recipe.bins).sum()
-        widths = [int(inputs), *recipe.hidden, self.data.outputs]
+        recipe = job.recipe
+        widths = [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
         weights = sum(fan_in * padded(fan_out) for fan_in, fan_out in pairwise(widths))
         per_row = weights * (1 + _UPDATE_ROWS / recipe.batch_size) + _UNIT_WORK * sum(widths)
         return per_row * len(job.split.train) * recipe.epochs

@@ -1,6 +1,7 @@
 """A trained network with its preprocessing. A linear or constant model has one layer."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,19 @@ class Network:
     @property
     def size(self) -> int:
         return sum(weights.size + bias.size for weights, bias in self.layers)
+
+    def fits(self, slots: int, outputs: int) -> bool:
+        """Whether its parts agree with each other, and with rows of so many slots."""
+        used, positions = self.encoder.slots, self.encoder.table[layout.POSITION]
+        widths = [self.encoder.width, *(len(bias) for _, bias in self.layers)]
+        return bool(
+            self.encoder.table.shape == (layout.FILL + 1, len(positions))
+            and np.array_equal(np.unique(positions), np.arange(len(used)))
+            and (np.diff(positions) >= 0).all()
+            and np.array_equal(used, np.intersect1d(used, np.arange(slots)))
+            and [weights.shape for weights, _ in self.layers] == list(pairwise(widths))
+            and widths[-1] == outputs
+        )
 
     def used_slots(self) -> Ints:
         """The raw slots that can change a prediction."""

@@ -23,7 +23,7 @@ def summary(evidence: Evidence) -> RenderableType:
     blocks = [
         _labelled(*_verdict(evidence)),
         _labelled(*_data(evidence.data), *_score(score)),
-        _remedy_table(wording.tested(evidence.remedies), score.start if score else None),
+        _remedy_table(wording.tested(evidence), wording.base(score)),
         _labelled(*_untested(evidence.remedies)),
         _labelled(*_findings(evidence.findings)),
         _labelled(("Next step", _text(evidence.next_step, "bold"))),

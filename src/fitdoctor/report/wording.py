@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Outcome, Score, Verdict
+from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Evidence, Outcome, Score, Verdict
 
 MISSING = "n/a"
 PARTIAL = "The budget ran out before the study finished."
@@ -56,7 +56,7 @@ def number(value: float | None, sign: str = "") -> str:
 def percent(share: float, sign: str = "") -> str:
     if abs(share) >= 10:
         return ">+999%" if share > 0 else "<-999%"
-    return f"{share:{sign}z.1%}"
+    return f"{share:{sign}z.{1 if abs(share) < 0.0995 else 0}%}"
 
 
 def change(amount: float | None, base: float | None) -> str:
@@ -78,8 +78,14 @@ def words(code: str) -> str:
     return re.sub("[-_]", " ", code)
 
 
-def tested(remedies: Sequence[Effect]) -> list[Effect]:
-    return [effect for effect in remedies if effect.outcome not in UNTESTED]
+def tested(evidence: Evidence) -> list[Effect]:
+    alone = [effect for effect in evidence.remedies if effect.outcome not in UNTESTED]
+    return [*alone, evidence.combined] if evidence.combined else alone
+
+
+def base(score: Score | None) -> float | None:
+    """The error that remedies' changes are a share of."""
+    return (score.start_validation or score.start) if score else None
 
 
 def stages(score: Score) -> dict[str, float | None]:
@@ -108,5 +114,5 @@ def data_line(data: DataSummary) -> str:
 
 def dropped_subject(dropped: Dropped) -> str:
     if dropped.column is None:
-        return counted(dropped.rows or 0, "row")
+        return counted(dropped.rows, "row") if dropped.rows else "other content"
     return shortened(dropped.column)

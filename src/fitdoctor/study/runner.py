@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ from fitdoctor.engines.engine import Engine
 from fitdoctor.engines.network import Network
 from fitdoctor.study.progress import Progress
 
-Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 
 class OutOfTime(Exception):
@@ -33,23 +33,35 @@ class Runner:
         self.progress = progress
         self.deadline = math.inf  # on the clock of `time.monotonic`
         self.finished: dict[Job, Trial[Network]] = {}
+        self.cut_short = False
         self.stopped = threading.Event()
         self._pool = pool
 
+    @property
+    def has_deadline(self) -> bool:
+        return math.isfinite(self.deadline)
+
     def pause(self) -> None:
         if self.stopped.is_set() or time.monotonic() > self.deadline:
+            self.cut_short = True
             raise OutOfTime
 
-    def submit(self, task: Callable[[], Result]) -> Future[Result]:
+    def batches(self, items: list[Item]) -> list[list[Item]]:
+        """All at once, to fill the cores; but under a budget, finishing some beats starting all."""
+        return [[item] for item in items] if self.has_deadline else [items]
+
+    def submit(self, task: Callable[[], Item]) -> Future[Item]:
         return self._pool.submit(task)
 
     def run(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
         fresh = [job for job in dict.fromkeys(jobs) if job not in self.finished]
-        if math.isinf(self.deadline):
+        if not self.has_deadline:
             # Long jobs first, so that the cores finish together. Under a budget, order is priority.
             fresh.sort(key=self.engine.work, reverse=True)
         self.progress.expect(len(fresh))
-        for future in [self._pool.submit(self._finish, job) for job in fresh]:
+        futures = [self._pool.submit(self._finish, job) for job in fresh]
+        wait(futures)
+        for future in futures:
             future.result()
         return [self.finished[job] for job in jobs]
 

@@ -1,14 +1,9 @@
-"""The kernel's entry points. They release the GIL, and their machine code is cached on disk."""
-
-import zlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+"""The kernel's entry points."""
 
 import numpy as np
-from numba import njit
 
 from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.engines.compiling import entry_point
 from fitdoctor.engines.kernel import batches, passes, randomness
 from fitdoctor.engines.kernel.layout import (
     Examples,
@@ -23,13 +18,7 @@ from fitdoctor.engines.kernel.machine import FLUSH_DENORMALS, swap_float_mode
 from fitdoctor.engines.kernel.randomness import draw
 from fitdoctor.engines.kernel.updates import update
 
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-
-def _entry(function: Callable[..., None]) -> Any:
-    # Numba's cache watches only this file. The name makes it notice edits to the parts too.
-    function.__qualname__ += f"_{_SOURCES:08x}"
-    return njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+_entry = entry_point(error_model="numpy", no_cfunc_wrapper=True)
 
 
 @_entry

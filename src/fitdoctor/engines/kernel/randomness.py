@@ -26,7 +26,7 @@ def step_key(seed: int, step: int) -> np.uint64:
 @inlined
 def fraction(bits: np.uint64) -> float:
     """In [0, 1), from the low half."""
-    return np.uint32(bits) * 2.0**-32  # type: ignore[return-value]
+    return np.uint32(bits) * 2.0**-32
 
 
 @inlined

@@ -6,9 +6,9 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.engines.compiling import entry_point
 from fitdoctor.engines.linear.losses import LOGISTIC, SQUARED
 from fitdoctor.engines.linear.vectors import OPTIONS, dot
 
@@ -179,7 +179,7 @@ class Sample:
         return np.log(np.exp(scores).sum(axis=1)) - np.einsum("mor,or->mr", scores, targets)
 
 
-@njit(cache=True, nogil=True, **OPTIONS)
+@entry_point(**OPTIONS)
 def _take_centred(
     columns: Floats, rows: Ints, weights: Floats, out: Floats, centres: Floats, spreads: Floats
 ) -> None:

@@ -3,16 +3,14 @@
 For the lasso the factor is exact, so a step lands on the optimum for its set of variables. With
 other losses, or a changing L2 term, it ages along the path. A secant estimate rescales it after
 each step, and it is rebuilt once slow steps have cost as much as rebuilding would.
-
-Numba's cache watches this file only: touch it after editing a function that it calls.
 """
 
 import math
 
 import numpy as np
-from numba import njit
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.engines.compiling import entry_point
 from fitdoctor.engines.linear.losses import SQUARED, Problem, add_gradient, evaluate
 from fitdoctor.engines.linear.optimality import measure_slopes, penalty, relative_gap
 from fitdoctor.engines.linear.state import State
@@ -33,7 +31,7 @@ VARIABLES_PER_STEP = 20.0
 ENTRY_SHARE = 0.25
 
 
-@njit(cache=True, nogil=True, **OPTIONS)
+@entry_point(**OPTIONS)
 def advance(
     problem: Problem,
     state: State,

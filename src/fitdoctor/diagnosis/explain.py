@@ -1,0 +1,65 @@
+"""A verdict in words: what it rests on, and what to do next."""
+
+from fitdoctor.core.evidence import Finding, Score, Verdict
+from fitdoctor.diagnosis import thresholds as limit
+from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination
+
+NO_START = "The budget ended before the start was trained, so it was not diagnosed."
+_TROUBLES = {
+    "diverged": "its training diverges",
+    "vanishing-gradients": "its gradients vanish",
+    "exploding-gradients": "its gradients explode",
+}
+_CURES = {BEST_RECIPE: "The best recipe found", "more-data": "The last doubling of its rows"}
+
+
+def summarise(
+    verdict: Verdict, exam: Examination, cure: Cure | None, trouble: list[Finding]
+) -> str:
+    if verdict == "unstable":
+        reasons = " and ".join(_TROUBLES[finding.code] for finding in trouble)
+        return f"The start does not train properly: {reasons}."
+    if verdict == "no-signal":
+        return "Nothing that was tried predicts the target clearly better than a constant guess."
+    errors = f"{_number(exam.train)} on training rows and {_number(exam.validation)} on unseen ones"
+    if cure:
+        change = _CURES.get(cure.remedy, f"Setting {cure.setting}")
+        gain = f"{change} lowers the second by {cure.difference.gain:.0%}"
+        both = ", and the first too"
+        if verdict == "underfit":
+            return f"The start misses some of the pattern: its error is {errors}. {gain}{both}."
+        return f"The start learns noise in its training rows: its error is {errors}. {gain}."
+    if verdict == "good":
+        return (
+            f"The start suits this data: its error is {errors}, and the intervals rule out a gain "
+            f"of {limit.WORTHWHILE_GAIN:.0%} from any one change that was tried."
+        )
+    if not exam.complete:
+        return f"The start's error is {errors}. The budget ended before experiments could say why."
+    return (
+        f"The start's error is {errors}. The experiments show neither underfitting nor "
+        "overfitting clearly, and cannot rule out a worthwhile gain."
+    )
+
+
+def next_step(verdict: Verdict, findings: list[Finding], score: Score) -> str:
+    by_code = {finding.code: finding for finding in reversed(findings)}
+    if leak := by_code.get("leak"):
+        column = leak.evidence["column"]
+        return f"Check whether column {column!r} leaks the target before you trust these scores."
+    if verdict == "no-signal":
+        return "Check the target column, then look for more informative columns or more rows."
+    if score.start is None or score.treated is None:
+        first = "Use the treated model." if verdict == "unstable" else "Allow a larger budget."
+    elif (gain := 1 - score.treated / score.start if score.start else 0) < limit.NEGLIGIBLE_GAIN:
+        first = "Keep your model: nothing that was tried does clearly better."
+    else:
+        first = f"Use the treated model: its error is {gain:.0%} lower than the start's."
+    for code in ("noisy-labels", "trees-do-better", "drift", "needs-more-data", "noise-limited"):
+        if code in by_code:
+            return f"{first} {by_code[code].advice}"
+    return first
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= value < 1e7 else f"{value:.4g}"

@@ -1,0 +1,23 @@
+"""Every number that a verdict or a finding turns on. `docs/verdicts.md` explains them."""
+
+ONE_SIDED_TAIL = 0.05  # for a single comparison, planned in advance
+NEGLIGIBLE_GAIN = 0.01
+WORTHWHILE_GAIN = 0.05
+PLAIN_SIGNAL = 0.10  # a gain over the constant that counts even if few rows leave it uncertain
+
+# Validation error over training error.
+GAP = 1.1
+LARGE_GAP = 1.5
+
+BLOW_UP = 10  # training error over its first value
+STALLED = 0.9  # training error over the constant's
+VANISHING = 1e-3  # a layer's first gradient over the last layer's
+EXPLODING = 1e3  # the length of a layer's first gradient, with inputs and target standardised
+
+OVERCONFIDENT_RISE = 0.10  # of validation log loss above its minimum
+ACCURACY_KEPT = 0.01  # the rise in error rate that still counts as none
+DRIFT = 0.10  # the gain from shuffling time
+
+LEAK_NUMBERS = 0.995  # the share of the target's variation that one column explains
+LEAK_CLASSES = 0.97
+NOISY_LABELS = 0.04  # the share of the surest predictions that labels contradict

@@ -1,0 +1,82 @@
+"""Findings from the curves of one model's training."""
+
+import math
+
+from fitdoctor.core.evidence import Finding, History
+from fitdoctor.diagnosis import thresholds as limit
+from fitdoctor.diagnosis.verdict import Cure, is_sure
+
+_GRADIENT_REPAIRS = {"initialisation", "normalisation", "clipping"}
+
+
+def divergence(history: History, constant: float, failed: bool) -> Finding | None:
+    """`failed` says that a fold ended with weights that are not finite."""
+    errors = [math.inf if error is None else error for error in history.train]
+    worst = max(errors)
+    blew_up = worst > limit.BLOW_UP * max(errors[0], constant / limit.BLOW_UP)
+    if not (failed or (blew_up and errors[-1] > limit.STALLED * constant)):
+        return None
+    epoch = history.steps[errors.index(worst)]
+    ending = "was no longer a finite number" if math.isinf(worst) else f"reached {worst:.3g}"
+    return Finding(
+        "diverged",
+        f"Training diverged: by epoch {epoch} the training error {ending}. "
+        "The steps were too large; the data is not at fault.",
+        {"epoch": epoch, "first_error": history.train[0], "last_error": history.train[-1]},
+        "Lower the learning rate, or clip the gradients.",
+    )
+
+
+def gradient_trouble(history: History) -> Finding | None:
+    """From the gradients before the first step."""
+    norms = [math.inf if norm is None else norm for norm in history.gradient_norms[0]]
+    layers = range(len(norms), 0, -1)  # in the order in which a gradient travels
+    evidence = {"gradient_norms": history.gradient_norms[0]}
+    if len(norms) < 3:
+        return None
+    if huge := [layer for layer in layers if norms[layer - 1] > limit.EXPLODING]:
+        return Finding(
+            "exploding-gradients",
+            f"Gradients explode: before the first step, layer {huge[-1]} of {len(norms)} has a "
+            f"gradient of length {norms[huge[-1] - 1]:.2g}, where about 1 is usual.",
+            evidence | {"layer": huge[-1]},
+            'Use init="matched" with init_scale=1, or layer_norm=True.',
+        )
+    if faint := [layer for layer in layers if norms[layer - 1] < limit.VANISHING * norms[-1]]:
+        return Finding(
+            "vanishing-gradients",
+            f"Gradients vanish from layer {faint[0]} of {len(norms)} back: the first layer's is "
+            f"{norms[0] / norms[-1]:.1g} times the last layer's, so early layers barely learn.",
+            evidence | {"layer": faint[0]},
+            'Use init="matched", layer_norm=True, or fewer layers.',
+        )
+    return None
+
+
+def what_matters(
+    trouble: list[Finding], train_error: float, constant: float, cures: list[Cure]
+) -> list[Finding]:
+    """Odd gradients are no alarm in a model that learns, and that repairs do not improve."""
+    stalled = not train_error < limit.STALLED * constant
+    repaired = any(cure.remedy in _GRADIENT_REPAIRS and is_sure(cure) for cure in cures)
+    return [finding for finding in trouble if stalled or repaired or finding.code == "diverged"]
+
+
+def overconfidence(history: History) -> Finding | None:
+    """Validation log loss that rises while accuracy holds."""
+    best, last = history.best_value, history.last_value
+    if history.metric != "log_loss" or not history.best_step or not best or last is None:
+        return None
+    then, now = history.mistakes[history.steps.index(history.best_step)], history.mistakes[-1]
+    if then is None or now is None:
+        return None
+    if last < (1 + limit.OVERCONFIDENT_RISE) * best or now > then + limit.ACCURACY_KEPT:
+        return None
+    return Finding(
+        "overconfident",
+        f"The start grows overconfident: after epoch {history.best_step} its validation log loss "
+        f"rises from {best:.3g} to {last:.3g}, while accuracy holds ({1 - then:.1%}, then "
+        f"{1 - now:.1%}).",
+        {"best_step": history.best_step, "accuracy_at_best": 1 - then, "last_accuracy": 1 - now},
+        "Stop early or calibrate its probabilities. The treated model's are calibrated.",
+    )

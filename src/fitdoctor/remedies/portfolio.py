@@ -1,0 +1,64 @@
+"""The default start, and the strong recipes that the search races."""
+
+import math
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+from fitdoctor.core.recipe import Recipe
+from fitdoctor.remedies.catalogue import Dose, Patient, rounded
+
+LINEAR = [Recipe(hidden=(), optimizer="path", l1_ratio=ratio) for ratio in (0.0, 1.0)]
+
+_MANY_INPUTS = 100
+_MOST_BINS = 600  # over all columns
+_PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+# What a remedy learns about the data holds for any network; how much decay one needs does not.
+_ABOUT_THE_DATA = {"keep_columns", "components", "clean", "mixup"}
+
+
+def _epochs(usual: float, inputs: int, fewest: int) -> int:
+    # Many inputs make each step dear, and let a network fit its rows in fewer steps.
+    return max(fewest, round(min(usual, 200) * min(1, _MANY_INPUTS / inputs) ** 0.5))
+
+
+def plain_start(rows: int, inputs: int) -> Recipe:
+    """The network that a person would try first, trained for about as long as they would."""
+    return Recipe(epochs=_epochs(100 * (800 / rows) ** 0.5, inputs, fewest=3))
+
+
+def networks(patient: Patient, length: float) -> list[Recipe]:
+    """The portfolio, best first, with its schedules fitted to the table's size."""
+    rows, inputs = patient.rows, patient.inputs
+    batch = 2 ** round(math.log2(1.6 * (rows * max(1, inputs / 500)) ** 0.5))
+    batch = min(max(batch, 16), 256)
+    usual = 64 * (4000 / rows) ** (0.3 if rows < 4000 else 0.45)
+    recipes = []
+    for entry in _PORTFOLIO["networks"]:
+        fields = _PORTFOLIO["shared"] | entry
+        epochs = _epochs(min(usual, 200) * length * fields.pop("length"), inputs, fewest=2)
+        # The cosine schedule's mean rate is half its peak.
+        travel = fields["learning_rate"] / 2 * epochs * math.ceil(rows / batch)
+        decay = min(fields.pop("shrink") / travel, 0.2 / fields["learning_rate"])
+        bins = min(fields.pop("bins", 0), _MOST_BINS // max(patient.numbers, 1))
+        fields |= {
+            "weight_decay": rounded(decay),
+            "bins": bins if bins > 1 and patient.numbers else 0,
+        }
+        recipes.append(Recipe(**fields, batch_size=batch, epochs=epochs))
+    return recipes
+
+
+def follow_up(leader: Recipe, underfit: bool, helpful: list[Dose]) -> list[Recipe]:
+    """The race's leader, moved in the direction that the diagnosis points."""
+    recipes = [replace(leader, **dose) for dose in helpful if dose.keys() <= _ABOUT_THE_DATA]
+    if underfit:
+        wider = tuple(min(2 * width, 192) for width in leader.hidden)
+        decay = rounded(leader.weight_decay / 2)
+        moved = replace(leader, hidden=wider, epochs=2 * leader.epochs, weight_decay=decay)
+    else:
+        moved = replace(
+            leader, input_l1=leader.input_l1 + 0.15, dropout=min(leader.dropout + 0.1, 0.5)
+        )
+    return [*recipes, moved]

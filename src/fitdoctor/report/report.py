@@ -1,0 +1,98 @@
+"""The public `Report`: evidence plus model."""
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from fitdoctor.core.evidence import Effect, Evidence, Finding, History, Score, Verdict
+from fitdoctor.model.model import Model
+from fitdoctor.report.spreadsheet import to_csv
+from fitdoctor.store import folder as store
+from fitdoctor.store.model_file import model_id, to_bytes
+from fitdoctor.tables.target import Label
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What a study found, and the treated model. Printing it gives the summary."""
+
+    evidence: Evidence
+    model: Model | None = None
+
+    @classmethod
+    def of(cls, evidence: Evidence, model: Model) -> "Report":
+        """A report whose evidence names this model."""
+        return cls(replace(evidence, model_id=model_id(to_bytes(model))), model)
+
+    def relabelled(self, labels: Sequence[Label]) -> "Report":
+        """For a study of the class codes 0, 1, 2, ...: the same report in terms of their labels."""
+        model, data = self.model, self.evidence.data
+        assert model and data
+        classes = tuple(labels[int(code)] for code in model.target.classes)
+        suspects = [
+            replace(s, label=str(labels[int(s.label)]), predicted=str(labels[int(s.predicted)]))
+            for s in self.evidence.suspects
+        ]
+        data = replace(data, classes=list(map(str, classes)))
+        return Report.of(
+            replace(self.evidence, data=data, suspects=suspects),
+            replace(model, target=replace(model.target, classes=classes)),
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.evidence.verdict
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.evidence.findings
+
+    @property
+    def remedies(self) -> list[Effect]:
+        return self.evidence.remedies
+
+    @property
+    def score(self) -> Score | None:
+        return self.evidence.score
+
+    @property
+    def history(self) -> History | None:
+        return self.evidence.history
+
+    def to_json(self) -> str:
+        """The text of `report.json`."""
+        return store.to_json(self.evidence).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json())
+
+    def to_html(self) -> str:
+        from fitdoctor.report.html import page
+
+        return page(self.evidence)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path | None:
+        """Write the result folder. An earlier result in it is kept; this returns where."""
+        extras = {store.PAGE: self.to_html().encode()}
+        if self.evidence.suspects:
+            suspects = pd.DataFrame(map(vars, self.evidence.suspects))
+            extras[store.SUSPECTS] = to_csv(suspects).encode()
+        return store.write(Path(folder), self.evidence, self.model, extras)
+
+    def __rich__(self) -> Any:
+        from fitdoctor.report.terminal import summary
+
+        return summary(self.evidence)
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        text = io.StringIO()
+        Console(file=text, width=80, force_terminal=False, force_jupyter=False).print(self)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -1,0 +1,148 @@
+"""Experiments on why the errors are what they are: rows, columns, labels and time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.difference import Difference
+from fitdoctor.core.evidence import ColumnUse, Point, Suspect
+from fitdoctor.core.folds import Split, spaced, thin
+from fitdoctor.core.metrics import sharpen
+from fitdoctor.engines.cleaning import suspicion
+from fitdoctor.engines.network import PackedNetwork
+from fitdoctor.engines.trees import tree_predictions
+from fitdoctor.study.blending import fit_sharpness
+from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.plan import Plan
+
+_FEWEST_CURVE_ROWS = 32
+_TREE_FOLDS = 3
+_SHUFFLED_COLUMNS, _SHUFFLED_ROWS = 50, 1000
+_MOST_SUSPECTS = 10_000
+
+
+def _calibrated(lab: Lab, predictions: Floats) -> Floats:
+    return sharpen(predictions, fit_sharpness(lab.sample, predictions, np.arange(len(predictions))))
+
+
+def data_curve(plan: Plan, best: Candidate) -> tuple[list[Point], Difference] | None:
+    """Errors on a quarter, a half and all of the rows, and what the last doubling changed."""
+    lab, folds = plan.lab, plan.race_folds
+    recipe, splits = best.recipe, lab.folds[:folds]
+    if not plan.effort.complete or recipe is None:
+        return None
+    if min(len(split.train) for split in splits) < _FEWEST_CURVE_ROWS:
+        return None
+    plans = [
+        (
+            # Fewer rows make shorter epochs, and need more of them.
+            replace(recipe, epochs=round(recipe.epochs * parts**0.5)),
+            [Split(thin(lab.data, split.train, parts, lab.seed), split.score) for split in splits],
+        )
+        for parts in (4, 2)
+    ]
+    candidates = [*lab.evaluate_on(plans), lab.gather(recipe, best.trials[:folds])]
+    if any(each.diverged for each in candidates):
+        return None
+    predictions = [_calibrated(lab, each.predictions) for each in candidates]
+    sizes = [
+        round(np.mean([len(split.train) for split in used]))
+        for used in (plans[0][1], plans[1][1], splits)
+    ]
+    points = [
+        replace(each.point(size), validation=lab.sample.measure(calibrated).value)
+        for each, size, calibrated in zip(candidates, sizes, predictions, strict=True)
+    ]
+    return points, lab.sample.difference(predictions[2], predictions[1])
+
+
+def yardstick(plan: Plan) -> Floats | None:
+    """Calibrated out-of-fold predictions of boosted trees, on the first few folds."""
+    if not plan.effort.complete:
+        return None
+    lab = plan.lab
+    loss = "absolute_error" if lab.metric.name == "mae" else "squared_error"
+    splits = lab.folds[: min(plan.race_folds, _TREE_FOLDS)]
+    predictions = tree_predictions(lab.data, splits, loss, lab.runner.pause)
+    return None if predictions is None else _calibrated(lab, predictions)
+
+
+def without_time(lab: Lab, start: Candidate | None) -> Difference | None:
+    """The start's error if it may train on half of each scored period, minus its real error.
+
+    Only the other half of the period is scored. No model from here is ever used.
+    """
+    if lab.data.times is None or not start or not start.recipe or start.diverged:
+        return None
+    mixed = replace(lab.data, times=None)
+    jobs, places, offset = [], [], 0
+    for number, fold in enumerate(lab.folds):
+        scored = np.isin(fold.score, thin(mixed, fold.score, 2, lab.seed))
+        pooled = np.union1d(fold.train, fold.score[~scored])
+        # As many rows as before, so that only their period differs.
+        jobs.append(
+            lab.job(
+                start.recipe, Split(spaced(pooled, len(fold.train)), fold.score[scored]), number
+            )
+        )
+        places.append(offset + np.flatnonzero(scored))
+        offset += len(fold.score)
+    shuffled = np.concatenate([trial.predictions for trial in lab.runner.run(jobs)])
+    sample = lab.sample.at(np.concatenate(places))
+    return sample.difference(shuffled, start.predictions[np.concatenate(places)])
+
+
+def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[ColumnUse]:
+    """How much shuffling each column raises the best recipe's out-of-fold error."""
+    data, columns = lab.data, np.array(lab.data.columns)
+    reach = np.zeros(len(columns))
+    for trial in best.trials:
+        np.add.at(reach, trial.model.encoder.sources, (trial.model.layers[0][0] ** 2).sum(axis=1))
+    # Of very many columns, only those with the largest weights are worth the time.
+    names = list(dict.fromkeys(columns[np.argsort(-reach, kind="stable")]))[:_SHUFFLED_COLUMNS]
+    rng, rows, parts = np.random.default_rng(lab.seed), [], []
+    for fold, trial in zip(lab.folds, best.trials, strict=True):
+        lab.runner.pause()
+        rows.append(spaced(fold.score, _SHUFFLED_ROWS // len(lab.folds)))
+        x, network, places = data.x[rows[-1]], PackedNetwork(trial.model), np.arange(len(rows[-1]))
+        predictions, order = [network.predict(x, places)], rng.permutation(places)
+        for name in names:
+            slots = np.flatnonzero(columns == name)
+            intact = x[:, slots]
+            x[:, slots] = intact[order]
+            predictions.append(network.predict(x, places))
+            x[:, slots] = intact
+        parts.append(predictions)
+    scored = np.concatenate(rows)
+    base, *errors = (lab.metric.error(data, scored, p) for p in np.concatenate(parts, axis=1))
+    kept = (
+        [set(columns[trial.model.used_slots()]) for trial in selection.trials] if selection else []
+    )
+    uses = [
+        ColumnUse(
+            str(name), error - base, sum(name in s for s in kept) / len(kept) if kept else None
+        )
+        for name, error in zip(names, errors, strict=True)
+    ]
+    return sorted(uses, key=lambda use: -use.importance)
+
+
+def suspects(
+    data: Dataset, rows: Ints, predictions: Floats, lines: Ints, classes: Sequence[str]
+) -> list[Suspect]:
+    scores, flagged = suspicion(data, rows, predictions)
+    places = np.flatnonzero(flagged)
+    places = places[np.argsort(-scores[places], kind="stable")[:_MOST_SUSPECTS]]
+
+    def describe(place: int) -> Suspect:
+        y, predicted = data.y[rows[place]], predictions[place]
+        if classes:
+            texts = classes[int(y)], classes[predicted.argmax()]
+        else:
+            texts = f"{y:.15g}", f"{predicted[0]:.6g}"
+        return Suspect(int(lines[rows[place]]), *texts, float(scores[place]))
+
+    return list(map(describe, places.tolist()))

@@ -1,0 +1,51 @@
+"""The user's own recipes, side by side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.metrics import Metric
+from fitdoctor.core.recipe import Recipe
+from fitdoctor.core.repeats import bind_copies
+from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.options import Options, whole_number
+from fitdoctor.study.progress import Progress
+from fitdoctor.study.runner import running
+
+
+def cross_validate(
+    data: Dataset,
+    recipes: Sequence[Recipe],
+    folds: int,
+    metric: Metric,
+    curves: bool,
+    options: Options,
+) -> pd.DataFrame:
+    if not recipes:
+        raise InputError("There is nothing to compare. Give at least one Recipe.")
+    if whole_number("number of folds", folds, 2) > len(data):
+        raise InputError(f"{folds} folds need more than {len(data)} rows. Use fewer folds.")
+    data, _ = bind_copies(data)
+    with running(data, metric, options.threads, Progress(options.progress)) as runner:
+        lab = Lab(runner, np.arange(len(data)), int(folds), options.seed)
+        runner.progress.stage("Training", 1)
+        candidates = lab.evaluate(recipes, record=curves)
+
+    def row(candidate: Candidate) -> dict[str, object]:
+        stops = [trial.best_epoch for trial in candidate.trials if trial.best_epoch]
+        level = lab.sample.level(candidate.predictions)
+        return {
+            "recipe": candidate.recipe,
+            "cv_loss": candidate.error,
+            "standard_error": candidate.error * level.relative_error,
+            "train_loss": np.inf if candidate.diverged else candidate.train_error,
+            "diverged": candidate.diverged,
+            "parameters": candidate.trials[0].model.size,
+            "best_epoch": np.median(stops) if stops else np.nan,
+            "metric": metric.name,
+        } | ({"history": candidate.history(metric)} if curves else {})
+
+    return pd.DataFrame(map(row, candidates))

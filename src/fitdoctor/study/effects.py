@@ -1,0 +1,205 @@
+"""Each remedy applied to the start, alone and then combined."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from fitdoctor.core.evidence import Effect, Outcome, Point
+from fitdoctor.core.folds import Split, thin
+from fitdoctor.core.recipe import Recipe, spell
+from fitdoctor.diagnosis.verdict import Cure, judge
+from fitdoctor.remedies.catalogue import (
+    CATALOGUE,
+    MORE_DATA,
+    MORE_DATA_EXPLANATION,
+    Dose,
+    Remedy,
+)
+from fitdoctor.study.lab import Candidate
+from fitdoctor.study.plan import Plan
+from fitdoctor.study.runner import OutOfTime
+
+_TWO_SIDED_TAIL = 0.025
+_WORTH_COMBINING = 0.01
+
+
+@dataclass(frozen=True)
+class Tested:
+    remedy: str
+    dose: Dose
+    candidate: Candidate
+
+
+@dataclass
+class RemedyTrials:
+    """Runs the remedies' races, and keeps what was finished if the budget runs out."""
+
+    plan: Plan
+    start: Candidate
+    constant: Candidate
+    winners: list[Tested] = field(default_factory=list)  # of each race, on all folds
+    raced: list[Tested] = field(default_factory=list)  # every dose, on the race's folds
+    halved: Candidate | None = None
+    combined: Tested | None = None
+
+    def run(self) -> None:
+        remedies = [
+            remedy
+            for remedy in CATALOGUE
+            if not remedy.why_not(self.plan.patient)
+            and (self.plan.effort.complete or remedy.essential or remedy.repairs)
+        ]
+        remedies.sort(key=lambda remedy: not remedy.repairs)
+        with suppress(OutOfTime):
+            for batch in self.plan.lab.runner.batches(remedies):
+                self._race(batch)
+            self._combine()
+            if self.plan.effort.complete and not self.start.diverged:
+                self._halve()
+
+    def _dosed(self, dose: Dose) -> Recipe:
+        return replace(self.plan.patient.start, **dose)
+
+    def _test(self, entries: Sequence[tuple[str, Dose]], folds: int | None = None) -> list[Tested]:
+        candidates = self.plan.lab.evaluate([self._dosed(dose) for _, dose in entries], folds)
+        return [Tested(*entry, result) for entry, result in zip(entries, candidates, strict=True)]
+
+    def _race(self, remedies: Sequence[Remedy]) -> None:
+        races = []
+        for remedy in remedies:
+            for doses in remedy.doses(self.plan.patient):
+                fresh = {self._dosed(dose): (remedy.name, dose) for dose in doses}
+                fresh.pop(self.plan.patient.start, None)
+                races.append(list(fresh.values())[: None if self.plan.effort.complete else 1])
+        entries = [entry for race in races for entry in race]
+        raced = self._test(entries, self.plan.race_folds)
+        errors = [tested.candidate.error for tested in raced]
+        best = [min(race, key=lambda e: errors[entries.index(e)]) for race in races if race]
+        self.winners += self._test(best)
+        self.raced += raced
+
+    def _combine(self) -> None:
+        bar = (self.constant if self.start.diverged else self.start).error * (1 - _WORTH_COMBINING)
+        useful = [tested for tested in self.winners if tested.candidate.error < bar]
+        useful.sort(key=lambda tested: tested.candidate.error)
+        # Regularisers add up, so all of them together may be too much.
+        counts = {min(count, len(useful)) for count in (2, 4)} - {0, 1}
+        entries = []
+        for count in sorted(counts)[: None if self.plan.effort.complete else 1]:
+            dose: Dose = {}
+            for tested in useful[:count]:
+                dose = dose | {k: v for k, v in tested.dose.items() if k not in dose}
+            entries.append(("combined", dose))
+        self.combined = min(self._test(entries), key=lambda t: t.candidate.error, default=None)
+
+    def _halve(self) -> None:
+        lab, start = self.plan.lab, self.plan.patient.start
+        halves = [Split(thin(lab.data, f.train, 2, lab.seed), f.score) for f in lab.folds]
+        # Twice the epochs keep the number of steps, so that only the rows differ.
+        epochs = start.epochs * (2 if self.plan.patient.rows > start.batch_size else 1)
+        [halved] = lab.evaluate_on([(replace(start, epochs=epochs), halves)])
+        self.halved = None if halved.diverged else halved
+
+    @property
+    def _tail(self) -> float:
+        """Bonferroni's correction for every strength of every remedy that was tried."""
+        return _TWO_SIDED_TAIL / (len(self.raced) + 3)
+
+    def _cure(self, tested: Tested, against: Candidate) -> Cure:
+        new = tested.candidate
+        # A diverged model has no error to improve on. Training at all, and usefully, counts.
+        old = self.constant if against.diverged else against
+        difference = self.plan.lab.sample.difference(new.predictions, old.predictions)
+        if tested.remedy == MORE_DATA:
+            difference = difference.rebased(new.error)
+        return Cure(tested.remedy, self._setting(tested), difference, self._tail, new.train_error)
+
+    def _setting(self, tested: Tested) -> str:
+        if tested.remedy == MORE_DATA:
+            return "twice the rows"
+        return spell(self._dosed(tested.dose).changes(self.plan.patient.start))
+
+    @property
+    def _sound(self) -> list[Tested]:
+        return [tested for tested in self.winners if not tested.candidate.diverged]
+
+    def cures(self) -> list[Cure]:
+        cures = [self._cure(tested, self.start) for tested in self._sound]
+        if self.halved:
+            cures.append(self._cure(Tested(MORE_DATA, {}, self.start), self.halved))
+        return cures
+
+    def helpful_doses(self) -> list[Dose]:
+        cures = zip(self._sound, self.cures(), strict=False)
+        return [tested.dose for tested, cure in cures if judge(cure) == "helped"]
+
+    def best(self, remedy: str | None = None) -> Tested | None:
+        tried = [tested for tested in self.winners if remedy in (None, tested.remedy)]
+        return min(tried, key=lambda tested: tested.candidate.error, default=None)
+
+    def _effect(self, tested: Tested, against: Candidate, note: str) -> Effect:
+        strength = next(iter(tested.dose.values()), 2)
+        strength = max(strength, default=0) if isinstance(strength, tuple) else strength
+        effect = Effect(tested.remedy, "hurt", float(strength), setting=self._setting(tested))
+        if tested.candidate.diverged:
+            outcome: Outcome = "no-effect" if against.diverged else "hurt"
+            return replace(effect, outcome=outcome, note=f"{note} With it, training diverged.")
+        cure = self._cure(tested, against)
+        if against.diverged:
+            helped = judge(cure) == "helped"
+            note += " With it, training no longer diverges."
+            return replace(effect, outcome="helped" if helped else "inconclusive", note=note)
+        difference = cure.difference
+        if difference.change == difference.relative_error == 0:
+            note += " Here it changed nothing."
+        return replace(
+            effect,
+            outcome=judge(cure),
+            change=difference.change,
+            low=difference.low(cure.tail),
+            high=difference.high(cure.tail),
+            note=note,
+        )
+
+    def effects(self, single: Recipe | None) -> list[Effect]:
+        """One for each remedy, best first."""
+        skipped = "Left out at this effort, or by the budget."
+        effects = []
+        for remedy in CATALOGUE:
+            if reason := remedy.why_not(self.plan.patient):
+                effects.append(Effect(remedy.name, "not-applicable", note=reason))
+            elif tested := self.best(remedy.name):
+                effect = self._effect(tested, self.start, remedy.explanation)
+                effects.append(replace(effect, chosen=self._uses(single, remedy)))
+            else:
+                effects.append(Effect(remedy.name, "not-run", note=skipped))
+        if self.start.diverged:
+            effects.append(Effect(MORE_DATA, "not-applicable", note="The start diverges."))
+        elif self.halved:
+            doubled = Tested(MORE_DATA, {}, self.start)
+            effects.append(self._effect(doubled, self.halved, MORE_DATA_EXPLANATION))
+        else:
+            effects.append(Effect(MORE_DATA, "not-run", note=skipped))
+        return sorted(effects, key=lambda e: (e.change is None, e.change, e.outcome != "helped"))
+
+    def combined_effect(self) -> Effect | None:
+        if not self.combined:
+            return None
+        effect = self._effect(self.combined, self.start, "The remedies that gained most, together.")
+        return replace(effect, strength=None)
+
+    def _uses(self, single: Recipe | None, remedy: Remedy) -> bool:
+        if single is None or single == self.plan.patient.start:
+            return False
+        used = set(single.changes(self.plan.patient.start))
+        if single.optimizer == "path":
+            used = (used & {"hidden"}) | {"l1" if single.l1_ratio else "l2"}
+        return not used.isdisjoint(remedy.fields)
+
+    def capacity_curve(self) -> list[Point]:
+        sized = [t.candidate for t in self.raced if t.remedy == "capacity" and "hidden" in t.dose]
+        start = self.plan.lab.gather(
+            self.plan.patient.start, self.start.trials[: self.plan.race_folds]
+        )
+        points = [each.point(each.trials[0].model.size) for each in [start, *sized]]
+        return sorted(points, key=lambda point: point.size) if sized else []

@@ -1,0 +1,19 @@
+"""How much work a study gets. It depends on the data's size, never on the machine."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Effort:
+    complete: bool  # or only the essential remedies, at one strength each, and no yardsticks
+    entrants: int  # built-in recipes that enter the race
+    finalists: int
+    length: float  # of their schedules, relative to normal
+    race_rows: int  # races are decided on as many folds as it takes to score this many rows
+
+
+EFFORTS = {
+    "quick": Effort(complete=False, entrants=4, finalists=4, length=1, race_rows=1000),
+    "normal": Effort(complete=True, entrants=10, finalists=5, length=1, race_rows=1000),
+    "thorough": Effort(complete=True, entrants=16, finalists=10, length=2, race_rows=5000),
+}

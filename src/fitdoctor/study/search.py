@@ -1,0 +1,64 @@
+"""A race among strong recipes, steered by what the remedies showed."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fitdoctor.core.recipe import Recipe
+from fitdoctor.remedies.catalogue import Dose
+from fitdoctor.remedies.portfolio import LINEAR, follow_up, networks
+from fitdoctor.study.blending import choose
+from fitdoctor.study.lab import Candidate
+from fitdoctor.study.plan import Plan
+from fitdoctor.study.runner import OutOfTime
+
+
+@dataclass
+class Search:
+    plan: Plan
+    finalists: list[Candidate] = field(default_factory=list)  # scored on all folds
+
+    def _entrants(self) -> list[Recipe]:
+        return networks(self.plan.patient, self.plan.effort.length)[: self.plan.effort.entrants]
+
+    def scout(self) -> None:
+        """A linear model and one network, so that even a short budget returns a good model."""
+        with suppress(OutOfTime):
+            self._finish([LINEAR[0], self._entrants()[0]])
+
+    def run(self, underfit: bool, helpful: list[Dose]) -> None:
+        """`helpful` holds the doses that helped the start."""
+        with suppress(OutOfTime):
+            recipes = self._entrants()
+            if self.plan.lab.runner.has_deadline:
+                self._finish([*recipes[1:3], *LINEAR])
+            if self.plan.effort.entrants > self.plan.effort.finalists:
+                leader = self._ranked(recipes)[0]
+                recipes += follow_up(leader, underfit, helpful)
+            # Where the race took every fold, dropping a loser would save nothing.
+            if (
+                self.plan.race_folds < len(self.plan.lab.folds)
+                and len(recipes) > self.plan.effort.finalists
+            ):
+                recipes = self._ranked(recipes)[: self.plan.effort.finalists]
+            self._finish([*recipes, *LINEAR])
+
+    def _ranked(self, recipes: list[Recipe]) -> list[Recipe]:
+        """By weight in the blend on the race's folds, and then by error alone."""
+        raced = self.plan.lab.evaluate(recipes, self.plan.race_folds, record=True)
+        raced = [each for each in raced if not each.diverged]
+        if not raced:
+            return recipes
+        places = np.arange(len(raced[0].predictions))
+        choice = choose(self.plan.lab.sample, raced, places, None)
+        errors = [
+            self.plan.lab.sample.measure(choice.calibrated(raced, index, places)).value
+            for index in range(len(raced))
+        ]
+        order = np.lexsort(np.array([errors, -choice.weights]))
+        return [recipe for index in order if (recipe := raced[index].recipe)]
+
+    def _finish(self, recipes: list[Recipe]) -> None:
+        for batch in self.plan.lab.runner.batches(recipes):
+            self.finalists += self.plan.lab.evaluate(batch, record=True)

@@ -1,0 +1,168 @@
+"""The model that a study returns, and a score for it that no choice has seen."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats
+from fitdoctor.core.difference import finite
+from fitdoctor.core.evidence import Ingredient, Score
+from fitdoctor.core.folds import Split
+from fitdoctor.core.metrics import find_metric
+from fitdoctor.diagnosis.verdict import has_signal
+from fitdoctor.model.ensemble import Ensemble, Member
+from fitdoctor.study.blending import choose, cross_fit
+from fitdoctor.study.lab import Candidate, Lab, Sample
+from fitdoctor.study.runner import OutOfTime
+
+_TAIL = 0.025
+# Averaging the fold models removes up to about this share of the gap between their validation
+# and training errors. Cross-fitting cannot see that gain, so the interval reaches down by it.
+_AVERAGING_GAIN = 0.2
+
+CROSS_FITTED = (
+    "Cross-fitted: each fold was scored by models, a blend and a calibration that were all chosen "
+    "without it. The returned model averages the folds' models and is usually somewhat better, so "
+    "the score is conservative, and its interval reaches further down than up."
+)
+
+
+@dataclass(frozen=True)
+class Treatment:
+    lab: Lab
+    blend: Ensemble
+    single: Member
+    single_candidate: Candidate
+    # Out-of-fold predictions, with every choice made on the other folds.
+    blend_predictions: Floats
+    single_predictions: Floats
+    train_error: float
+    signal: bool  # whether the blend beats a constant
+
+    @property
+    def ingredients(self) -> list[Ingredient]:
+        members = sorted(self.blend.members, key=lambda member: -member.weight)
+        return [Ingredient(member.recipe, member.weight) for member in members]
+
+    def refitted(self) -> tuple[Ensemble, Ensemble]:
+        """The blend and the single recipe to return, trained again where they must be."""
+        lab = self.lab
+        rows = np.arange(len(lab.data))
+        # Fold models that end in the past would be stale.
+        stale = list(self.blend.members) if lab.data.times is not None else []
+        members, split = [self.single, *stale], Split(rows, rows[:1])
+        jobs = {m: lab.job(m.recipe, split, len(lab.folds)) for m in members if m.recipe}
+        with suppress(OutOfTime):
+            lab.runner.run(list(jobs.values()))
+
+        def fresh(member: Member) -> Member:
+            trial = (
+                lab.runner.finished.get(jobs[member])
+                if member.recipe
+                else lab.runner.engine.constant(split)
+            )
+            usable = trial and np.isfinite(trial.predictions).all()
+            return replace(
+                member, networks=[trial.model] if trial and usable else member.networks[:1]
+            )
+
+        single, *blend = map(fresh, members)
+        return replace(self.blend, members=blend or self.blend.members), Ensemble([single])
+
+    def cross_fitted_score(self, start: Candidate | None, constant: Candidate) -> Score:
+        sample = self.lab.sample
+        score = _score(sample, self.blend_predictions, CROSS_FITTED, start)
+        assert score.treated is not None and score.low is not None
+        unseen_gain = _AVERAGING_GAIN * max(0.0, 1 - self.train_error / (score.treated or 1))
+        return replace(
+            score,
+            low=score.low * (1 - unseen_gain),
+            single=finite(sample.measure(self.single_predictions).value),
+            constant=finite(constant.error),
+        )
+
+    def held_out_score(
+        self,
+        sample: Sample,
+        blend: Ensemble,
+        start: Candidate | None,
+        constant: Candidate,
+        method: str,
+    ) -> Score:
+        def error(member: Member) -> float | None:
+            """Of one fold's model at a time, so that averaging is credited to the blend alone."""
+            alone = [replace(member, networks=[network]) for network in member.networks]
+            errors = [
+                sample.measure(one.predict(sample.data.x, sample.rows)).value for one in alone
+            ]
+            return finite(float(np.mean(errors)))
+
+        return replace(
+            _score(sample, blend.predict(sample.data.x, sample.rows), method, start),
+            start=error(_member(self.lab, start)) if start and not start.diverged else None,
+            single=error(self.single),
+            constant=error(_member(self.lab, constant)),
+        )
+
+
+def _score(sample: Sample, predictions: Floats, method: str, start: Candidate | None) -> Score:
+    level = sample.level(predictions)
+    error = level.change
+    # A sample with no miss at all still leaves room for about three.
+    high = level.high(_TAIL) if error or not sample.data.classes else 3 / len(sample.rows)
+    return Score(
+        metric=sample.metric.name,
+        start=finite(start.error) if start else None,
+        single=None,
+        treated=finite(error),
+        low=finite(level.low(_TAIL)),
+        high=finite(high),
+        start_train=finite(start.train_error) if start else None,
+        constant=None,
+        trees=None,
+        method=method,
+        start_validation=finite(start.error) if start else None,
+    )
+
+
+def _member(lab: Lab, candidate: Candidate, weight: float = 1, sharpness: float = 1) -> Member:
+    # With a time column the first fold is the latest, and the others are older versions of it.
+    trials = candidate.trials if lab.data.times is None else candidate.trials[:1]
+    networks = [trial.model for trial in trials]
+    return Member(candidate.recipe, networks, float(weight), float(sharpness))
+
+
+def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) -> Treatment:
+    """The first candidate is the constant. The start stays unless the blend beats it."""
+    unique = {each.recipe: each for each in [*candidates, start] if each and not each.diverged}
+    pool, sample = list(unique.values()), lab.sample
+    start_index = pool.index(start) if start in pool else None
+    blended, single = cross_fit(sample, pool, start_index)
+    # By log loss or RMSE, since a good model of a rare class may never beat a constant's accuracy.
+    proper = find_metric(None, lab.data.classes)
+    signal = has_signal(sample.difference(blended, candidates[0].predictions, proper))
+    if start and start.error <= sample.measure(blended).value:
+        member, own = _member(lab, start), start.predictions
+        return Treatment(
+            lab, Ensemble([member]), member, start, own, own, start.train_error, signal
+        )
+
+    choice = choose(sample, pool, np.arange(len(sample.rows)), start_index)
+    members = [
+        _member(lab, each, weight, sharpness)
+        for each, weight, sharpness in zip(pool, choice.weights, choice.sharpness, strict=True)
+        if weight
+    ]
+    best = pool[choice.single]
+    return Treatment(
+        lab,
+        Ensemble(members, choice.blend_sharpness),
+        _member(lab, best, sharpness=choice.sharpness[choice.single]),
+        best,
+        blended,
+        single,
+        float(choice.weights @ [each.train_error for each in pool]),
+        signal,
+    )
