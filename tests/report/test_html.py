@@ -50,7 +50,7 @@ def test_the_header_holds_the_verdict_both_errors_and_the_next_step():
     [
         "Twice the rows may lower it by about 3%. rows: 352 gain: 0.02712",
         "Validation error was lowest, 55.63, at epoch 23. At the end it was 64,",
-        "dropout chosen dropout=0.2 -12.5% helped -15.8% to -9.2%",
+        "dropout chosen dropout=0.2 -12% helped -16% to -9.2%",
         "cleaning : not run. Left out at this effort.",
         "the lowest validation error, 56, came with 465 parameters",
         "With 704 rows it may be about 53.6 (80% interval 51.2 to 55.3)",

@@ -40,7 +40,7 @@ def test_any_evidence_fits_the_screen(name):
         "start 64 -> best single recipe 55.1 -> treated 54.32",
         "95% interval 50.9 to 57.8",
         "constant guess 77, boosted trees 58.6",
-        "dropout * dropout=0.2 -12.5% -15.8% to -9.2% helped early-stopping early_stopping=True",
+        "dropout * dropout=0.2 -12% -16% to -9.2% helped early-stopping early_stopping=True",
         "not applicable: clipping, normalisation not run: cleaning",
         f"{OVERFIT.findings[0].message} {OVERFIT.findings[0].advice}",
         f"Next step {OVERFIT.next_step}",

@@ -13,11 +13,18 @@ from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
 from fitdoctor.study.runner import OutOfTime
 
+_RECORD_FROM_ROWS = 1000
+
 
 @dataclass
 class Search:
     plan: Plan
     finalists: list[Candidate] = field(default_factory=list)  # scored on all folds
+
+    @property
+    def _record(self) -> bool:
+        """On a small table, curves for all cost more than training the winner again for its own."""
+        return self.plan.patient.rows > _RECORD_FROM_ROWS
 
     def _entrants(self) -> list[Recipe]:
         return networks(self.plan.patient, self.plan.effort.length)[: self.plan.effort.entrants]
@@ -46,7 +53,7 @@ class Search:
 
     def _ranked(self, recipes: list[Recipe]) -> list[Recipe]:
         """By weight in the blend on the race's folds, and then by error alone."""
-        raced = self.plan.lab.evaluate(recipes, self.plan.race_folds, record=True)
+        raced = self.plan.lab.evaluate(recipes, self.plan.race_folds, record=self._record)
         raced = [each for each in raced if not each.diverged]
         if not raced:
             return recipes
@@ -61,4 +68,4 @@ class Search:
 
     def _finish(self, recipes: list[Recipe]) -> None:
         for batch in self.plan.lab.runner.batches(recipes):
-            self.finalists += self.plan.lab.evaluate(batch, record=True)
+            self.finalists += self.plan.lab.evaluate(batch, record=self._record)
