@@ -26,7 +26,7 @@ def nothing(x):
 
 
 def curved(x):
-    return x[:, 0] + 0.36 * x[:, 1] ** 2
+    return x[:, 0] + 0.385 * x[:, 1] ** 2
 
 
 def tangled(x):
@@ -42,7 +42,8 @@ CASES = {
     "shuffled": (None, 200, 5000, 10, nothing, {}, None),
     "shuffled-wide": (None, 100, 500, 5000, nothing, {"classes": True}, None),
     "underfit-500": (Recipe((), epochs=30, learning_rate=0.01), 500, 10_000, 3, curved, {}, "capacity"),
-    "overfit-500": (Recipe(epochs=75), 500, 10_000, 8, slope, {}, "weight-decay"),
+    "overfit-500": (Recipe(epochs=110), 500, 10_000, 8, slope, {}, "weight-decay"),
+    "tuned-300": (Recipe((), learning_rate=0.01), 300, 10_000, 4, slope, {}, None),
     "classes-500": (None, 500, 10_000, 8, tangled, {"classes": True}, None),
     "small-120": (None, 120, 10_000, 8, tangled, {}, None),
 }  # fmt: skip

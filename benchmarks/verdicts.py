@@ -59,10 +59,17 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--effort", default="normal")
     args = parser.parse_args()
-    print("| Case | Expected | Right | Otherwise | Validation still falling |\n|---|---|---|---|---|")
+    print(
+        "| Case | Expected | Right | Otherwise | Validation still falling |\n|---|---|---|---|---|"
+    )
     for name in args.cases:
-        verdicts, falling = zip(*over_seeds(partial(run, name, args.effort), range(args.seeds)), strict=True)
+        verdicts, falling = zip(
+            *over_seeds(partial(run, name, args.effort), range(args.seeds)), strict=True
+        )
         counts, expected = Counter(verdicts), CASES[name][0]
         right = counts.pop(expected, 0)
         others = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-        print(f"| {name} | {expected} | {right} of {args.seeds} | {others} | {sum(falling)} |", flush=True)
+        print(
+            f"| {name} | {expected} | {right} of {args.seeds} | {others} | {sum(falling)} |",
+            flush=True,
+        )

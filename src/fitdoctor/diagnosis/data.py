@@ -4,9 +4,10 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
-from fitdoctor.core.evidence import DataSummary, Finding
+from fitdoctor.core.evidence import ColumnUse, DataSummary, Finding
 from fitdoctor.core.folds import spaced
 from fitdoctor.diagnosis import thresholds as limit
+from fitdoctor.diagnosis.verdict import Cure, is_sure
 
 _LEAK_ROWS = 5000
 _FEWEST_ROWS = 30
@@ -45,6 +46,22 @@ def leaks(data: Dataset) -> list[Finding]:
         )
         for name, share in list(found.items())[:10]
     ]
+
+
+def irrelevant_columns(uses: list[ColumnUse], columns: int, cures: list[Cure]) -> Finding | None:
+    """Raised where feature selection helped, and keeps few columns steadily."""
+    cure = next((c for c in cures if c.remedy == "feature-selection" and is_sure(c)), None)
+    steady = [use.name for use in uses if (use.kept or 0) >= limit.STEADY and use.importance > 0]
+    if not cure or not 0 < len(steady) <= min(columns, len(uses)) / 2:
+        return None
+    names = ", ".join(map(repr, steady[:8])) + ", ..." * (len(steady) > 8)
+    return Finding(
+        "irrelevant-columns",
+        f"Few of the {columns:,} columns matter: selection steadily keeps {names}, and dropping "
+        f"the rest lowers the start's error by {cure.difference.gain:.0%}.",
+        {"columns": steady, "gain": cure.difference.gain},
+        "The others may not be worth collecting.",
+    )
 
 
 def identifiers(summary: DataSummary) -> list[Finding]:

@@ -54,8 +54,8 @@ def drift(shuffled: Difference) -> Finding | None:
         return None
     return Finding(
         "drift",
-        f"The data drifts over time: the start's error is {shuffled.gain:.0%} lower when it also "
-        "trains on rows from the period that it is scored on. That part is not overfitting.",
+        f"The data drifts over time: the start's error is {shuffled.gain:.0%} lower on shuffled "
+        "folds, which let it train on the future. That part is not overfitting.",
         {"gain": shuffled.gain},
         "Refit often, and do not trust scores from shuffled folds.",
     )

@@ -20,4 +20,5 @@ DRIFT = 0.10  # the gain from shuffling time
 
 LEAK_NUMBERS = 0.995  # the share of the target's variation that one column explains
 LEAK_CLASSES = 0.97
+STEADY = 0.8  # the share of folds in which selection keeps a column
 NOISY_LABELS = 0.04  # the share of the surest predictions that labels contradict

@@ -9,16 +9,20 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import Split, hold_out, make_folds, spaced
 from fitdoctor.core.job import Job, Trial
 from fitdoctor.core.metrics import Metric
 from fitdoctor.core.recipe import Recipe, Scaling
 from fitdoctor.engines.cleaning import worst_suspects
+from fitdoctor.engines.components import principal_axes
 from fitdoctor.engines.encoding import NO_INPUTS, Encoder, input_count, learn_encoder, pass_through
 from fitdoctor.engines.kernel.layout import padded
+from fitdoctor.engines.linear import entry_order, fit_best
 from fitdoctor.engines.network import Network, PackedNetwork, encode
 from fitdoctor.engines.training import SAMPLE_ROWS, descend, untrained
 
+MAX_WEIGHTS = 10_000_000
 _MATRIX_CELLS = 20_000_000  # the most that the steps which need an encoded matrix look at
 _FEW_ROWS = 1000  # below this, one held-out part is too noisy to choose a penalty
 _UPDATE_ROWS = 12  # an optimiser step costs about as much as this many rows
@@ -61,10 +65,20 @@ class Engine:
             return self._run_on_components(job, encoder)
         return self._train(self.data, job, encoder)
 
+    def _widths(self, recipe: Recipe) -> list[int]:
+        return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
+
+    def check_size(self, recipe: Recipe) -> None:
+        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self._widths(recipe)))
+        if weights > MAX_WEIGHTS:
+            raise InputError(
+                f"On this table, {recipe} has {weights:,} weights, and the limit is "
+                f"{MAX_WEIGHTS:,}. Use narrower layers or fewer columns."
+            )
+
     def work(self, job: Job) -> float:
         """A job's cost in multiply-adds per forward pass, with other costs in the same unit."""
-        recipe = job.recipe
-        widths = [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
+        recipe, widths = job.recipe, self._widths(job.recipe)
         weights = sum(fan_in * padded(fan_out) for fan_in, fan_out in pairwise(widths))
         per_row = weights * (1 + _UPDATE_ROWS / recipe.batch_size) + _UNIT_WORK * sum(widths)
         return per_row * len(job.split.train) * recipe.epochs
@@ -87,8 +101,6 @@ class Engine:
     def _train(self, data: Dataset, job: Job, encoder: Encoder) -> Trial[Network]:
         if job.recipe.optimizer != "path":
             return descend(data, job, encoder, self.metric, self._pause)
-        from fitdoctor.engines.linear import fit_best
-
         rows = _affordable(job.split.train, encoder)
         if len(rows) < _FEW_ROWS:
             inner = make_folds(data, rows, 5, job.seed)
@@ -118,8 +130,6 @@ class Engine:
 
     def _rank_features(self, split: Split, count: int) -> list[str]:
         """The user's columns in the order in which the lasso takes them up."""
-        from fitdoctor.engines.linear import entry_order
-
         data, encoder = self.data, self._encoder(split, "robust", 0)
         rows = _affordable(split.train, encoder)
         inputs = encode(encoder, data.x, rows)
@@ -133,17 +143,13 @@ class Engine:
 
     def _run_on_components(self, job: Job, encoder: Encoder) -> Trial[Network]:
         """Train on principal components, then fold the projection into the first layer."""
-        from sklearn.utils.extmath import randomized_svd
-
         data = self.data
         inputs = encode(encoder, data.x, _affordable(spaced(job.split.train, 5000), encoder))
         mean = inputs.mean(axis=0)
-        count = min(job.recipe.components, *inputs.shape)
-        _, lengths, axes = randomized_svd(inputs - mean, count, n_iter=3, random_state=0)
-        spreads = lengths / len(inputs) ** 0.5
+        axes, spreads = principal_axes(inputs - mean, job.recipe.components)
         # One scale for all: whitening would lift the noise of the last components.
         unit = float(np.sqrt(np.mean(spreads**2))) or 1.0
-        axes = axes.T / unit
+        axes = axes / unit
         projection = PackedNetwork(Network(encoder, [(axes, -mean @ axes)]))
         projected = replace(data, x=projection.last_layer(data.x, np.arange(len(data))))
         trial = self._train(projected, job, pass_through(spreads / unit))

@@ -1,11 +1,12 @@
 """Each remedy: when it applies, which strengths to try, and how to explain it."""
 
 import math
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fitdoctor.core.recipe import MAX_WIDTH, Recipe
+from fitdoctor.core.recipe import Recipe
 
 Dose = dict[str, Any]  # recipe fields to change; the first one is the strength
 
@@ -45,11 +46,20 @@ class Remedy:
         return self.obstacle(patient)
 
 
+_ADDITIVE = {"weight_decay", "l1", "input_l1", "dropout", "noise", "mixup", "swap"}
+_WIDEST = 1024
 _FOR_PATHS = {"capacity", "feature-selection", "pca", "cleaning"}
 
 
 def rounded(value: float) -> float:
     return float(f"{value:.2g}")
+
+
+def mixture(doses: list[Dose], shared: bool) -> Dose:
+    """Several doses at once, the earlier winning any clash."""
+    mixed = dict(ChainMap(*doses))
+    additive = mixed.keys() & _ADDITIVE if shared else set()
+    return mixed | {name: rounded(mixed[name] / len(additive)) for name in additive}
 
 
 def _ladder(field: str, patient: Patient, *values: float) -> list[list[Dose]]:
@@ -67,10 +77,10 @@ def _capacity(patient: Patient) -> list[list[Dose]]:
         return [[{"hidden": widths, "optimizer": "adamw"} for widths in ((64, 64), (16,))]]
     if not hidden:
         return [[{"hidden": (64, 64)}, {"hidden": (16,)}], longer]
-    wider = tuple(min(max(2 * width, 64), MAX_WIDTH) for width in hidden)
+    wider = tuple(max(min(2 * width, _WIDEST), width, 64) for width in hidden)
     narrower = tuple(max(width // 4, 1) for width in hidden[:3])
     bigger: list[Dose] = [{"hidden": wider}]
-    if len(hidden) == 1:
+    if len(hidden) == 1 and hidden[0] < _WIDEST:
         bigger.insert(0, {"hidden": wider * 2})
     return [bigger, [{"hidden": narrower}, {"hidden": ()}], longer]
 

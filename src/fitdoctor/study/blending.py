@@ -8,6 +8,7 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.folds import spaced
 from fitdoctor.core.metrics import MIN_PROBABILITY, log_probabilities, sharpen, softmax
+from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN
 from fitdoctor.study.lab import Candidate, Sample
 
 _ROUNDS = 10  # so weights are tenths, which leaves little room to fit noise
@@ -79,8 +80,10 @@ def choose(sample: Sample, pool: Sequence[Candidate], places: Ints, start: int |
         <= min(float(np.linalg.norm(each.influence - best.influence)), _WIDEST_TIE * best.value)
     ]
     # Across families of remedies, the simpler model is the one that fits its training rows less.
-    single = start if start in tied else max(tied, key=lambda index: pool[index].train_error)
-    assert single is not None
+    single = max(tied, key=lambda index: pool[index].train_error)
+    close = start is not None and measured[start].value * (1 - NEGLIGIBLE_GAIN) <= best.value
+    if start is not None and (close or start in tied):
+        single = start
     return Choice(weights, sharpness, fit_sharpness(sample, blended, places), single)
 
 

@@ -1,6 +1,7 @@
 """Experiments on why the errors are what they are: rows, columns, labels and time."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,10 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.difference import Difference
 from fitdoctor.core.evidence import ColumnUse, Point, Suspect
-from fitdoctor.core.folds import Split, spaced, thin
+from fitdoctor.core.folds import Split, make_folds, spaced, thin
 from fitdoctor.core.metrics import sharpen
 from fitdoctor.engines.cleaning import suspicion
 from fitdoctor.engines.network import PackedNetwork
-from fitdoctor.engines.trees import tree_predictions
 from fitdoctor.study.blending import fit_sharpness
 from fitdoctor.study.lab import Candidate, Lab
 from fitdoctor.study.plan import Plan
@@ -59,40 +59,34 @@ def data_curve(plan: Plan, best: Candidate) -> tuple[list[Point], Difference] | 
     return points, lab.sample.difference(predictions[2], predictions[1])
 
 
-def yardstick(plan: Plan) -> Floats | None:
+def start_trees(plan: Plan) -> Future[Floats | None]:
     """Calibrated out-of-fold predictions of boosted trees, on the first few folds."""
-    if not plan.effort.complete:
-        return None
+    from fitdoctor.engines.trees import tree_predictions  # scikit-learn is slow to import
+
     lab = plan.lab
     loss = "absolute_error" if lab.metric.name == "mae" else "squared_error"
     splits = lab.folds[: min(plan.race_folds, _TREE_FOLDS)]
-    predictions = tree_predictions(lab.data, splits, loss, lab.runner.pause)
-    return None if predictions is None else _calibrated(lab, predictions)
+
+    def task() -> Floats | None:
+        predictions = tree_predictions(lab.data, splits, loss, lab.runner.pause)
+        return None if predictions is None else _calibrated(lab, predictions)
+
+    return lab.runner.submit(task)
 
 
 def without_time(lab: Lab, start: Candidate | None) -> Difference | None:
-    """The start's error if it may train on half of each scored period, minus its real error.
-
-    Only the other half of the period is scored. No model from here is ever used.
-    """
+    """The start's error on shuffled folds, minus its real error. No model from here is used."""
     if lab.data.times is None or not start or not start.recipe or start.diverged:
         return None
-    mixed = replace(lab.data, times=None)
-    jobs, places, offset = [], [], 0
-    for number, fold in enumerate(lab.folds):
-        scored = np.isin(fold.score, thin(mixed, fold.score, 2, lab.seed))
-        pooled = np.union1d(fold.train, fold.score[~scored])
-        # As many rows as before, so that only their period differs.
-        jobs.append(
-            lab.job(
-                start.recipe, Split(spaced(pooled, len(fold.train)), fold.score[scored]), number
-            )
-        )
-        places.append(offset + np.flatnonzero(scored))
-        offset += len(fold.score)
-    shuffled = np.concatenate([trial.predictions for trial in lab.runner.run(jobs)])
-    sample = lab.sample.at(np.concatenate(places))
-    return sample.difference(shuffled, start.predictions[np.concatenate(places)])
+    # As many rows as before, so that only their period differs.
+    size = round(np.mean([len(fold.train) for fold in lab.folds]))
+    folds = make_folds(replace(lab.data, times=None), lab.rows, 5, lab.seed)
+    splits = [Split(spaced(fold.train, size), fold.score) for fold in folds]
+    jobs = [lab.job(start.recipe, split, number) for number, split in enumerate(splits)]
+    shuffled = np.empty((len(lab.data), lab.data.outputs))
+    for split, trial in zip(splits, lab.runner.run(jobs), strict=True):
+        shuffled[split.score] = trial.predictions
+    return lab.sample.difference(shuffled[lab.sample.rows], start.predictions)
 
 
 def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[ColumnUse]:

@@ -30,6 +30,8 @@ def cross_validate(
         raise InputError(f"{folds} folds need more than {len(data)} rows. Use fewer folds.")
     data, _ = bind_copies(data)
     with running(data, metric, options.threads, Progress(options.progress)) as runner:
+        for recipe in recipes:
+            runner.engine.check_size(recipe)
         lab = Lab(runner, np.arange(len(data)), int(folds), options.seed)
         runner.progress.stage("Training", 1)
         candidates = lab.evaluate(recipes, record=curves)

@@ -84,6 +84,7 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         noisy,
         drift,
         trees_win,
+        about_data.irrelevant_columns(results.importance, results.plan.patient.columns, cures),
         expected and doubling and limits.data_or_noise(curve, expected, doubling, bool(trees_win)),
         history and treatment.signal and not trouble and training.overconfidence(history),
         *about_data.identifiers(prepared.summary),

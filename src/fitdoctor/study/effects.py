@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from fitdoctor.core.evidence import Effect, Outcome, Point
 from fitdoctor.core.folds import Split, thin
 from fitdoctor.core.recipe import Recipe, spell
+from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN, ONE_SIDED_TAIL
 from fitdoctor.diagnosis.verdict import Cure, judge
 from fitdoctor.remedies.catalogue import (
     CATALOGUE,
@@ -14,13 +15,11 @@ from fitdoctor.remedies.catalogue import (
     MORE_DATA_EXPLANATION,
     Dose,
     Remedy,
+    mixture,
 )
 from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
 from fitdoctor.study.runner import OutOfTime
-
-_TWO_SIDED_TAIL = 0.025
-_WORTH_COMBINING = 0.01
 
 
 @dataclass(frozen=True)
@@ -79,18 +78,17 @@ class RemedyTrials:
         self.raced += raced
 
     def _combine(self) -> None:
-        bar = (self.constant if self.start.diverged else self.start).error * (1 - _WORTH_COMBINING)
+        bar = (self.constant if self.start.diverged else self.start).error * (1 - NEGLIGIBLE_GAIN)
         useful = [tested for tested in self.winners if tested.candidate.error < bar]
         useful.sort(key=lambda tested: tested.candidate.error)
-        # Regularisers add up, so all of them together may be too much.
-        counts = {min(count, len(useful)) for count in (2, 4)} - {0, 1}
-        entries = []
-        for count in sorted(counts)[: None if self.plan.effort.complete else 1]:
-            dose: Dose = {}
-            for tested in useful[:count]:
-                dose = dose | {k: v for k, v in tested.dose.items() if k not in dose}
-            entries.append(("combined", dose))
-        self.combined = min(self._test(entries), key=lambda t: t.candidate.error, default=None)
+        if len(useful) < 2:
+            return
+        # Regularisers add up, so one mixture shares out their strengths and one does not.
+        doses = [mixture([tested.dose for tested in useful[:4]], shared=True)]
+        if self.plan.effort.complete:
+            doses.append(mixture([tested.dose for tested in useful[:2]], shared=False))
+        entries = [("combined", dose) for dose in doses]
+        self.combined = min(self._test(entries), key=lambda tested: tested.candidate.error)
 
     def _halve(self) -> None:
         lab, start = self.plan.lab, self.plan.patient.start
@@ -102,8 +100,8 @@ class RemedyTrials:
 
     @property
     def _tail(self) -> float:
-        """Bonferroni's correction for every strength of every remedy that was tried."""
-        return _TWO_SIDED_TAIL / (len(self.raced) + 3)
+        """Bonferroni's correction for the remedies tried, with more data and the mixture."""
+        return ONE_SIDED_TAIL / (len(self.winners) + 2)
 
     def _cure(self, tested: Tested, against: Candidate) -> Cure:
         new = tested.candidate

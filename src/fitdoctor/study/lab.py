@@ -20,7 +20,7 @@ from fitdoctor.study.runner import Runner
 
 _TIME_BLOCKS = 20
 # Folds share training rows, so their errors move together more than row noise alone says.
-_OVERLAP_ALLOWANCE = 1.25
+_OVERLAP_ALLOWANCE = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +84,6 @@ class Sample:
             return np.unique(blocks, return_inverse=True)[1]
         return np.arange(len(self.rows))
 
-    def at(self, places: Ints) -> "Sample":
-        folds = None if self.folds is None else self.folds[places]
-        return Sample(self.data, self.rows[places], self.metric, folds)
-
     def measure(self, predictions: Floats, metric: Metric | None = None) -> Measurement:
         """Predictions may be for the first so many rows only."""
         return (metric or self.metric).measure(
@@ -96,7 +92,9 @@ class Sample:
 
     def level(self, predictions: Floats) -> Difference:
         """The error itself, with its uncertainty."""
-        return self._compare(self.measure(predictions), Measurement(0.0, np.zeros(1)))
+        level = self._compare(self.measure(predictions), Measurement(0.0, np.zeros(1)))
+        allowance = 1 if self.folds is None else _OVERLAP_ALLOWANCE
+        return level._replace(relative_error=level.relative_error * allowance)
 
     def _compare(self, new: Measurement, old: Measurement) -> Difference:
         floor = 1 / len(new.influence) if self.data.classes else np.finfo(float).tiny
@@ -113,8 +111,8 @@ class Sample:
         if not freedom:  # One group says nothing about other groups; its rows are all there is.
             spread, freedom = variance(np.arange(len(influence)))
         if self.folds is not None:
-            # The luck of training shows between folds, not between rows.
-            spread = _OVERLAP_ALLOWANCE * max(spread, variance(self.folds)[0])
+            # The luck of training shows between folds, though five give only a rough figure.
+            spread = max(spread, (spread + variance(self.folds)[0]) / 2)
         return Difference(new.value - old.value, old.value, spread**0.5, freedom, float(floor))
 
     def difference(self, new: Floats, old: Floats, metric: Metric | None = None) -> Difference:

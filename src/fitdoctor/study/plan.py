@@ -55,6 +55,7 @@ def make_plan(runner: Runner, test: Dataset | None, start: Recipe | None, option
         numbers=int((data.levels == 0).sum()),
         inputs=inputs,
     )
+    runner.engine.check_size(patient.start)
     enough = min(effort.race_rows, _MOST_RACE_CELLS / inputs)
     race_folds = min(math.ceil(enough / len(lab.folds[0].score)), len(lab.folds))
     return Plan(lab, patient, effort, race_folds, held_out)

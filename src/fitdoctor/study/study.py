@@ -56,7 +56,8 @@ def _experiments(plan: Plan, options: Options) -> Results:
         remedies.run()
 
     stage("Searching for the best model", 0.85, 0.8)
-    trees = runner.submit(lambda: causes.yardstick(plan))
+    # Trees grow beside the search, unless they would spend its budget.
+    trees = causes.start_trees(plan) if plan.effort.complete and not runner.has_deadline else None
     underfit = decide(examination(start or constant, remedies.cures()))[0] == "underfit"
     search.run(underfit, remedies.helpful_doses())
 
@@ -68,11 +69,13 @@ def _experiments(plan: Plan, options: Options) -> Results:
         best = treatment.single_candidate
         if best.recipe:
             results.single_history = lab.evaluate([best.recipe], record=True)[0].history(lab.metric)
+        results.drift = causes.without_time(lab, start)
         if treatment.signal:
-            results.drift = causes.without_time(lab, start)
             selection = remedies.best("feature-selection")
             selected = selection.candidate if selection else None
             results.importance = causes.importance(lab, best, selected)
             results.data_curve = causes.data_curve(plan, best)
-        results.trees = trees.result()
+        if plan.effort.complete:
+            runner.pause()
+            results.trees = (trees or causes.start_trees(plan)).result()
     return results

@@ -1,0 +1,95 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from planted import blobs, mixed
+
+import fitdoctor
+from fitdoctor import InputError
+from fitdoctor.store import model_file
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+
+
+@pytest.fixture(scope="module")
+def first():
+    return fitdoctor.fit(mixed(), "price", effort="quick")
+
+
+@pytest.fixture(scope="module")
+def second():
+    return fitdoctor.fit(blobs(60, 3), "y", effort="quick")
+
+
+def test_a_saved_result_opens_whole(first, tmp_path):
+    first.save(tmp_path / "new" / "folder")
+    loaded = fitdoctor.load(tmp_path / "new" / "folder")
+    assert loaded.evidence == first.evidence
+    assert json.loads((tmp_path / "new/folder/report.json").read_text()) == first.to_dict()
+    for ours, theirs in ((loaded.model, first.model), (loaded.model.single, first.model.single)):
+        np.testing.assert_array_equal(ours.predict(mixed(seed=1)), theirs.predict(mixed(seed=1)))
+
+
+def test_an_earlier_result_and_other_files_are_kept(first, second, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert first.save(tmp_path) is None
+    earlier = second.save(tmp_path)
+    assert fitdoctor.load(earlier).evidence == first.evidence
+    assert fitdoctor.load(tmp_path).evidence == second.evidence
+    assert fitdoctor.load(first.save(tmp_path)).evidence == second.evidence
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert len(list(tmp_path.glob("model-*"))) == 1
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_a_save_that_fails_at_any_step_leaves_a_whole_result(
+    first, second, tmp_path, monkeypatch, step
+):
+    first.save(tmp_path)
+    real, calls = Path.replace, iter(range(9))
+
+    def failing(source, target):
+        if next(calls) == step:
+            raise OSError("No space left on device")
+        return real(source, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    with pytest.raises(OSError, match="No space"):
+        second.save(tmp_path)
+    assert fitdoctor.load(tmp_path).evidence in (first.evidence, second.evidence)
+    assert fitdoctor.load(tmp_path / "earlier" / "1").evidence == first.evidence
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "message"),
+    [
+        ("model-*", lambda content: content[:-9] + b"x" * 9, "not as it was saved"),
+        ("report.json", lambda content: content[:200], "damaged"),
+        ("report.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "newer"),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_refused(second, tmp_path, pattern, damage, message):
+    second.save(tmp_path)
+    [path] = tmp_path.glob(pattern)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        fitdoctor.load(tmp_path)
+
+
+def test_networks_that_would_read_outside_a_row_are_refused(first):
+    schema = replace(first.model.schema, fields=first.model.schema.fields[:1])
+    with pytest.raises(ValueError, match="does not fit"):
+        model_file.from_bytes(model_file.to_bytes(replace(first.model, schema=schema)))
+
+
+def test_format_1_still_opens(tmp_path):
+    report = fitdoctor.load(shutil.copytree(FORMAT_1, tmp_path / "result"))
+    expected = pd.read_csv(FORMAT_1 / "predictions.csv")
+    np.testing.assert_allclose(
+        report.model.predict(FORMAT_1 / "rows.csv"), expected.prediction, rtol=1e-5
+    )
+    assert report.to_dict() == json.loads((FORMAT_1 / "report.json").read_text())
