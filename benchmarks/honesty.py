@@ -37,13 +37,14 @@ def slope(x):
     return x[:, :3].sum(axis=1)
 
 
+LINEAR = Recipe(hidden=(), learning_rate=0.01, epochs=50)
 # name: (start, rows, fresh rows, columns, truth, options, the remedy that is worth about 10%)
 CASES = {
     "shuffled": (None, 200, 5000, 10, nothing, {}, None),
     "shuffled-wide": (None, 100, 500, 5000, nothing, {"classes": True}, None),
-    "underfit-500": (Recipe((), epochs=30, learning_rate=0.01), 500, 10_000, 3, curved, {}, "capacity"),
+    "underfit-500": (LINEAR, 500, 10_000, 3, curved, {}, "capacity"),
     "overfit-500": (Recipe(epochs=110), 500, 10_000, 8, slope, {}, "weight-decay"),
-    "tuned-300": (Recipe((), learning_rate=0.01), 300, 10_000, 4, slope, {}, None),
+    "tuned-300": (LINEAR, 300, 10_000, 4, slope, {}, None),
     "classes-500": (None, 500, 10_000, 8, tangled, {"classes": True}, None),
     "small-120": (None, 120, 10_000, 8, tangled, {}, None),
 }  # fmt: skip
@@ -62,7 +63,8 @@ def fresh_gains(table, rows, report, seed):
     def gain(effect):
         if effect.name == "more-data":
             halves = [thin(data, train, 2, seed) for train in trains]
-            return 1 - base / error(replace(start, epochs=2 * start.epochs), halves)
+            lengths = [replace(start, epochs=factor * start.epochs) for factor in (1, 2)]
+            return 1 - base / min(error(recipe, halves) for recipe in lengths)
         names = [part.split()[-1] for part in effect.setting.split("=")[:-1]]
         dosed = as_recipe(effect.setting)
         return 1 - error(replace(start, **{name: getattr(dosed, name) for name in names})) / base

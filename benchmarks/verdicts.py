@@ -32,14 +32,16 @@ def nothing(x):
 
 LINEAR = Recipe(hidden=(), learning_rate=0.01)
 WIDE = Recipe(hidden=(256, 256), epochs=100)
+BRIEF = Recipe(hidden=(256, 256), epochs=8)
+SMALL = Recipe(hidden=(32,), learning_rate=0.003, epochs=30)
 # name: (verdict, start, rows, columns, truth, options)
 CASES = {
     "linear-on-cubic": ("underfit", LINEAR, 300, 1, cubic, {}),
     "wide-on-few-rows": ("overfit", WIDE, 80, 20, slope, {}),
     "wide-on-few-classes": ("overfit", WIDE, 150, 10, lambda x: 1.5 * slope(x), {"classes": True}),
-    "curves-still-falling": ("overfit", Recipe((256, 256), epochs=8), 100, 40, slope, {"noise": 0.7}),
+    "curves-still-falling": ("overfit", BRIEF, 100, 40, slope, {"noise": 0.7}),
     "suitable-linear": ("good", LINEAR, 2000, 5, slope, {}),
-    "suitable-network": ("good", Recipe((32,), learning_rate=0.003, epochs=30), 3000, 4, bend, {"noise": 0.5}),
+    "suitable-network": ("good", SMALL, 3000, 4, bend, {"noise": 0.5}),
     "shuffled-numbers": ("no-signal", None, 200, 10, nothing, {}),
     "shuffled-classes": ("no-signal", None, 200, 10, nothing, {"classes": True}),
 }  # fmt: skip

@@ -77,6 +77,19 @@ def identifiers(summary: DataSummary) -> list[Finding]:
     ][:10]
 
 
+def crowded_categories(data: Dataset, most: int) -> list[Finding]:
+    return [
+        Finding(
+            "many-levels",
+            f"Column {data.columns[slot]!r} has {data.levels[slot]:,} levels. Only the {most:,} "
+            "most common are told apart.",
+            {"column": data.columns[slot], "levels": int(data.levels[slot])},
+            "A coarser version of it may serve better.",
+        )
+        for slot in np.flatnonzero(data.levels > most)[:10]
+    ]
+
+
 def repeated_rows(copies: int) -> Finding:
     return Finding(
         "repeated-rows",

@@ -48,9 +48,7 @@ def next_step(verdict: Verdict, findings: list[Finding], score: Score) -> str:
         column = leak.evidence["column"]
         return f"Check whether column {column!r} leaks the target before you trust these scores."
     if verdict == "no-signal" and "drift" in by_code:
-        return (
-            "The past does not predict the future here. Look for columns that explain the change."
-        )
+        return "The past does not predict the future here. Look for columns that explain why."
     if verdict == "no-signal":
         return "Check the target column, then look for more informative columns or more rows."
     if score.start is None or score.treated is None:

@@ -97,5 +97,6 @@ def decide(exam: Examination) -> tuple[Verdict, Cure | None]:
 
 
 def _plainest(cures: list[Cure]) -> Cure:
-    """One remedy explains a verdict better than a whole new recipe does."""
-    return min(cures, key=lambda cure: (cure.remedy == BEST_RECIPE, judge(cure) != "helped"))
+    """One remedy at hand explains a verdict better than more rows or a whole new recipe do."""
+    indirect = (BEST_RECIPE, "more-data")
+    return min(cures, key=lambda cure: (judge(cure) != "helped", cure.remedy in indirect))

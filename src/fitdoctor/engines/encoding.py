@@ -20,7 +20,7 @@ from fitdoctor.core.recipe import Scaling
 from fitdoctor.engines.kernel import layout
 from fitdoctor.engines.kernel.lanes import LANES
 
-MAX_LEVELS = 256  # per column, the most common ones
+MAX_LEVELS = 1024  # per column, the most common ones
 _SAMPLE_ROWS = 50_000
 _FAR = 1e4  # standard deviations; keeps predictions finite for absurd inputs
 _SOFT_LIMIT = 3.0

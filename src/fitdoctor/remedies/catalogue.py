@@ -214,6 +214,6 @@ CATALOGUE = (
 
 MORE_DATA = "more-data"
 MORE_DATA_EXPLANATION = (
-    "Estimated from the last doubling: the start on all its training rows against half of them, "
-    "for as many steps. The next doubling usually gains somewhat less."
+    "Estimated from the last doubling: the start on all its training rows against half of them. "
+    "The next doubling usually gains somewhat less."
 )

@@ -24,7 +24,7 @@ def summary(evidence: Evidence) -> RenderableType:
         _labelled(*_verdict(evidence)),
         _labelled(*_data(evidence.data), *_score(score)),
         _remedy_table(wording.tested(evidence), wording.base(score)),
-        _labelled(*_untested(evidence.remedies)),
+        _labelled(*_best_recipe(evidence), *_untested(evidence.remedies)),
         _labelled(*_findings(evidence.findings)),
         _labelled(("Next step", _text(evidence.next_step, "bold"))),
     ]
@@ -74,7 +74,7 @@ def _score(score: Score | None) -> Iterator[Row]:
 
 def _remedy_table(effects: Sequence[Effect], start_error: float | None) -> Table:
     table = Table(
-        Column("Remedy (* chosen)", no_wrap=True),
+        Column("Remedy", no_wrap=True),
         Column("Setting", overflow="fold"),
         Column("Change", justify="right", no_wrap=True),
         Column("Interval", justify="right", no_wrap=True),
@@ -91,6 +91,11 @@ def _remedy_table(effects: Sequence[Effect], start_error: float | None) -> Table
             _text(wording.words(effect.outcome), OUTCOME_COLOURS.get(effect.outcome, "")),
         )
     return table
+
+
+def _best_recipe(evidence: Evidence) -> Iterator[Row]:
+    if evidence.single and evidence.single != evidence.start:
+        yield "* Chosen", _text(f"as part of the best single recipe: {evidence.single}")
 
 
 def _untested(remedies: Sequence[Effect]) -> Iterator[Row]:

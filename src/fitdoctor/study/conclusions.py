@@ -11,6 +11,7 @@ from fitdoctor.diagnosis import data as about_data
 from fitdoctor.diagnosis import explain, limits, thresholds, training
 from fitdoctor.diagnosis.forecast import forecast
 from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, decide
+from fitdoctor.engines.encoding import MAX_LEVELS
 from fitdoctor.model.ensemble import Ensemble
 from fitdoctor.study import causes
 from fitdoctor.study.effects import RemedyTrials
@@ -21,6 +22,17 @@ from fitdoctor.tables.prepare import Prepared
 
 
 @dataclass
+class Extras:
+    """Experiments that are left out where they do not apply, at quick effort, or by the budget."""
+
+    single_history: History | None = None
+    drift: Difference | None = None
+    importance: list[ColumnUse] = field(default_factory=list)
+    data_curve: tuple[list[Point], Difference] | None = None
+    trees: Floats | None = None
+
+
+@dataclass(frozen=True)
 class Results:
     plan: Plan
     start: Candidate | None  # None if the budget ended first
@@ -29,12 +41,7 @@ class Results:
     treatment: Treatment
     blend: Ensemble
     single: Ensemble
-    # These are left out where they do not apply, at quick effort, or by the budget.
-    single_history: History | None = None
-    drift: Difference | None = None
-    importance: list[ColumnUse] = field(default_factory=list)
-    data_curve: tuple[list[Point], Difference] | None = None
-    trees: Floats | None = None
+    extras: Extras
 
 
 def training_trouble(lab: Lab, start: Candidate | None, constant: Candidate) -> list[Finding]:
@@ -51,7 +58,7 @@ def examination(start: Candidate, cures: list[Cure]) -> Examination:
 
 def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
     lab, treatment, remedies = results.plan.lab, results.treatment, results.remedies
-    start = results.start or results.constant
+    start, extras = results.start or results.constant, results.extras
     history, cures, score = start.history(lab.metric), _cures(results), _score(results)
     trouble = training.what_matters(
         training_trouble(lab, results.start, results.constant),
@@ -59,7 +66,7 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         results.constant.error,
         cures,
     )
-    drift = results.drift and limits.drift(results.drift)
+    drift = extras.drift and limits.drift(extras.drift)
     exam = replace(
         examination(start, cures),
         unstable=bool(trouble),
@@ -70,12 +77,12 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
     verdict, cure = decide(exam) if results.start else ("unknown", None)
 
     trees_win = None
-    if results.trees is not None and score.treated is not None:
-        trees = lab.sample.difference(results.trees, treatment.blend_predictions)
+    if extras.trees is not None and score.treated is not None:
+        trees = lab.sample.difference(extras.trees, treatment.blend_predictions)
         # The trees saw only some folds, so their ratio to the treated model is what carries over.
         score = replace(score, trees=score.treated * (1 - trees.gain))
         trees_win = limits.trees_do_better(trees)
-    curve, doubling = results.data_curve or ([], None)
+    curve, doubling = extras.data_curve or ([], None)
     expected = forecast([p.size for p in curve], [p.validation or 0 for p in curve])
     suspects, noisy = _labels(results, prepared) if treatment.signal else ([], None)
     possible = [
@@ -84,9 +91,10 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         noisy,
         drift,
         trees_win,
-        about_data.irrelevant_columns(results.importance, results.plan.patient.columns, cures),
+        about_data.irrelevant_columns(extras.importance, results.plan.patient.columns, cures),
         expected and doubling and limits.data_or_noise(curve, expected, doubling, bool(trees_win)),
         history and treatment.signal and not trouble and training.overconfidence(history),
+        *about_data.crowded_categories(lab.data, MAX_LEVELS),
         *about_data.identifiers(prepared.summary),
         copies and about_data.repeated_rows(copies),
     ]
@@ -97,10 +105,10 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         explain.next_step(verdict, findings, score),
         findings,
         history=history,
-        treated_history=results.single_history,
+        treated_history=extras.single_history,
         data=prepared.summary,
         score=score,
-        remedies=remedies.effects(treatment.single.recipe),
+        remedies=remedies.effects(treatment.single_candidate),
         combined=remedies.combined_effect(),
         start=results.plan.patient.start,
         single=treatment.single.recipe,
@@ -108,7 +116,7 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         capacity_curve=remedies.capacity_curve(),
         data_curve=curve,
         forecast=expected,
-        importance=results.importance,
+        importance=extras.importance,
         suspects=suspects,
         partial=lab.runner.cut_short,
     )

@@ -93,9 +93,9 @@ class RemedyTrials:
     def _halve(self) -> None:
         lab, start = self.plan.lab, self.plan.patient.start
         halves = [Split(thin(lab.data, f.train, 2, lab.seed), f.score) for f in lab.folds]
-        # Twice the epochs keep the number of steps, so that only the rows differ.
-        epochs = start.epochs * (2 if self.plan.patient.rows > start.batch_size else 1)
-        [halved] = lab.evaluate_on([(replace(start, epochs=epochs), halves)])
+        # The better of as many epochs and as many steps, so that only the rows are to blame.
+        plans = [(replace(start, epochs=start.epochs * factor), halves) for factor in (1, 2)]
+        halved = min(lab.evaluate_on(plans), key=lambda candidate: candidate.error)
         self.halved = None if halved.diverged else halved
 
     @property
@@ -159,16 +159,16 @@ class RemedyTrials:
             note=note,
         )
 
-    def effects(self, single: Recipe | None) -> list[Effect]:
+    def effects(self, single: Candidate) -> list[Effect]:
         """One for each remedy, best first."""
         skipped = "Left out at this effort, or by the budget."
-        effects = []
+        effects, changed = [], self._changes_in(single)
         for remedy in CATALOGUE:
             if reason := remedy.why_not(self.plan.patient):
                 effects.append(Effect(remedy.name, "not-applicable", note=reason))
             elif tested := self.best(remedy.name):
                 effect = self._effect(tested, self.start, remedy.explanation)
-                effects.append(replace(effect, chosen=self._uses(single, remedy)))
+                effects.append(replace(effect, chosen=not changed.isdisjoint(remedy.fields)))
             else:
                 effects.append(Effect(remedy.name, "not-run", note=skipped))
         if self.start.diverged:
@@ -186,13 +186,17 @@ class RemedyTrials:
         effect = self._effect(self.combined, self.start, "The remedies that gained most, together.")
         return replace(effect, strength=None)
 
-    def _uses(self, single: Recipe | None, remedy: Remedy) -> bool:
-        if single is None or single == self.plan.patient.start:
-            return False
-        used = set(single.changes(self.plan.patient.start))
-        if single.optimizer == "path":
-            used = (used & {"hidden"}) | {"l1" if single.l1_ratio else "l2"}
-        return not used.isdisjoint(remedy.fields)
+    def _changes_in(self, single: Candidate) -> set[str]:
+        """The fields in which the best single recipe departs from the start, to any effect."""
+        recipe = single.recipe
+        changed = set(recipe.changes(self.plan.patient.start)) if recipe else set()
+        if recipe and changed and recipe.optimizer == "path":
+            changed -= {"dropout", "weight_decay", "l1", "early_stopping"}
+            changed.add("l1" if recipe.l1_ratio else "l2")
+        model = single.trials[0].model
+        if len(model.used_slots()) == len(model.encoder.slots):
+            changed.discard("input_l1")
+        return changed
 
     def capacity_curve(self) -> list[Point]:
         sized = [t.candidate for t in self.raced if t.remedy == "capacity" and "hidden" in t.dose]

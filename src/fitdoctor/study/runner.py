@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import numba
@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 
 class OutOfTime(Exception):
-    """The budget is spent. Trials that were finished stay in `Runner.finished`."""
+    """The budget is spent. Trials that were finished are kept."""
 
 
 class Runner:
@@ -32,7 +32,7 @@ class Runner:
         self.engine = Engine(data, metric, self.pause)
         self.progress = progress
         self.deadline = math.inf  # on the clock of `time.monotonic`
-        self.finished: dict[Job, Trial[Network]] = {}
+        self._futures: dict[Job, Future[Trial[Network] | None]] = {}
         self.cut_short = False
         self.stopped = threading.Event()
         self._pool = pool
@@ -53,21 +53,36 @@ class Runner:
     def submit(self, task: Callable[[], Item]) -> Future[Item]:
         return self._pool.submit(task)
 
-    def run(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
-        fresh = [job for job in dict.fromkeys(jobs) if job not in self.finished]
+    def start(self, jobs: Sequence[Job]) -> None:
+        """Queue the jobs that are neither finished nor queued, and return at once."""
+        fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
         if not self.has_deadline:
             # Long jobs first, so that the cores finish together. Under a budget, order is priority.
             fresh.sort(key=self.engine.work, reverse=True)
         self.progress.expect(len(fresh))
-        futures = [self._pool.submit(self._finish, job) for job in fresh]
-        wait(futures)
-        for future in futures:
-            future.result()
-        return [self.finished[job] for job in jobs]
+        self._futures |= {job: self._pool.submit(self._finish, job) for job in fresh}
 
-    def _finish(self, job: Job) -> None:
-        self.finished[job] = self.engine.run(job)
-        self.progress.advance()
+    def collect(self, jobs: Sequence[Job]) -> list[Trial[Network] | None]:
+        """Wait for started jobs. Those that the budget cut short give None."""
+        return [self._futures[job].result() for job in jobs]
+
+    def run(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
+        self.start(jobs)
+        trials = list(filter(None, self.collect(jobs)))
+        if len(trials) < len(jobs):
+            raise OutOfTime
+        return trials
+
+    def _is_taken_up(self, job: Job) -> bool:
+        future = self._futures.get(job)
+        return future is not None and not (future.done() and future.result() is None)
+
+    def _finish(self, job: Job) -> Trial[Network] | None:
+        with suppress(OutOfTime):
+            trial = self.engine.run(job)
+            self.progress.advance()
+            return trial
+        return None
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from fitdoctor.core.repeats import bind_copies
 from fitdoctor.diagnosis.verdict import decide
 from fitdoctor.model.ensemble import Ensemble
 from fitdoctor.study import causes
-from fitdoctor.study.conclusions import Results, conclude, examination, training_trouble
+from fitdoctor.study.conclusions import Extras, Results, conclude, examination, training_trouble
 from fitdoctor.study.effects import RemedyTrials
 from fitdoctor.study.options import Options
 from fitdoctor.study.plan import Plan, make_plan
@@ -64,18 +64,18 @@ def _experiments(plan: Plan, options: Options) -> Results:
     stage("Blending and scoring", 1, 0.95)
     remedied = [tested.candidate for tested in (remedies.best(), remedies.combined) if tested]
     treatment = treat(lab, [constant, *search.finalists, *remedied], start)
-    results = Results(plan, start, constant, remedies, treatment, *treatment.refitted())
+    refitted, extras = treatment.refit(), Extras()
     with suppress(OutOfTime):
         best = treatment.single_candidate
         if best.recipe:
-            results.single_history = lab.evaluate([best.recipe], record=True)[0].history(lab.metric)
-        results.drift = causes.without_time(lab, start)
+            extras.single_history = lab.evaluate([best.recipe], record=True)[0].history(lab.metric)
+        extras.drift = causes.without_time(lab, start)
         if treatment.signal:
             selection = remedies.best("feature-selection")
             selected = selection.candidate if selection else None
-            results.importance = causes.importance(lab, best, selected)
-            results.data_curve = causes.data_curve(plan, best)
+            extras.importance = causes.importance(lab, best, selected)
+            extras.data_curve = causes.data_curve(plan, best)
         if plan.effort.complete:
             runner.pause()
-            results.trees = (trees or causes.start_trees(plan)).result()
-    return results
+            extras.trees = (trees or causes.start_trees(plan)).result()
+    return Results(plan, start, constant, remedies, treatment, *refitted(), extras)

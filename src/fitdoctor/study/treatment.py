@@ -1,7 +1,6 @@
 """The model that a study returns, and a score for it that no choice has seen."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +14,6 @@ from fitdoctor.diagnosis.verdict import has_signal
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
 from fitdoctor.study.lab import Candidate, Lab, Sample
-from fitdoctor.study.runner import OutOfTime
 
 _TAIL = 0.025
 # Averaging the fold models removes up to about this share of the gap between their validation
@@ -46,30 +44,31 @@ class Treatment:
         members = sorted(self.blend.members, key=lambda member: -member.weight)
         return [Ingredient(member.recipe, member.weight) for member in members]
 
-    def refitted(self) -> tuple[Ensemble, Ensemble]:
-        """The blend and the single recipe to return, trained again where they must be."""
+    def refit(self) -> Callable[[], tuple[Ensemble, Ensemble]]:
+        """Start training on all rows. The returned function waits for the blend and the single."""
         lab = self.lab
-        rows = np.arange(len(lab.data))
         # Fold models that end in the past would be stale.
-        stale = list(self.blend.members) if lab.data.times is not None else []
-        members, split = [self.single, *stale], Split(rows, rows[:1])
+        members = [self.single, *(self.blend.members if lab.data.times is not None else ())]
+        split = Split(np.arange(len(lab.data)), np.arange(1))
         jobs = {m: lab.job(m.recipe, split, len(lab.folds)) for m in members if m.recipe}
-        with suppress(OutOfTime):
-            lab.runner.run(list(jobs.values()))
+        lab.runner.start(list(jobs.values()))
 
         def fresh(member: Member) -> Member:
+            runner = lab.runner
             trial = (
-                lab.runner.finished.get(jobs[member])
+                runner.collect([jobs[member]])[0]
                 if member.recipe
-                else lab.runner.engine.constant(split)
+                else runner.engine.constant(split)
             )
-            usable = trial and np.isfinite(trial.predictions).all()
-            return replace(
-                member, networks=[trial.model] if trial and usable else member.networks[:1]
-            )
+            if trial and np.isfinite(trial.predictions).all():
+                return replace(member, networks=[trial.model])
+            return replace(member, networks=member.networks[:1])
 
-        single, *blend = map(fresh, members)
-        return replace(self.blend, members=blend or self.blend.members), Ensemble([single])
+        def finish() -> tuple[Ensemble, Ensemble]:
+            single, *blend = map(fresh, members)
+            return replace(self.blend, members=blend or self.blend.members), Ensemble([single])
+
+        return finish
 
     def cross_fitted_score(self, start: Candidate | None, constant: Candidate) -> Score:
         sample = self.lab.sample
