@@ -138,8 +138,8 @@ def test_flipped_labels_are_named_and_listed_by_their_line(tmp_path):
     report = fitdoctor.fit(tmp_path / "table.csv", "y", effort="quick", out=tmp_path)
     assert finding(report, "noisy-labels").evidence["share"] == pytest.approx(0.2, abs=0.08)
     listed = pd.read_csv(tmp_path / "suspects.csv")
+    assert len(set(listed.row[: len(flipped)]) - set(flipped + 2)) < 4
     assert set(listed.row) >= set(flipped + 2)
-    assert len(listed) < len(flipped) + 10
     assert listed.label.tolist() == table.y[listed.row - 2].tolist()
 
 

@@ -134,11 +134,11 @@ class ColumnUse:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A row whose label the out-of-fold predictions contradict."""
+    """A row whose label the out-of-fold predictions cast doubt on."""
 
     row: int  # line in the user's file, or position from 0 in a dataframe
     label: str
-    predicted: str
+    predicted: str  # the predicted value, or the likeliest of the other classes
     score: float  # from 0 to 1, higher is more suspect
 
 

@@ -176,7 +176,8 @@ CATALOGUE = (
     ),
     Remedy(
         "cleaning",
-        "Trains without the rows whose targets other rows contradict. Scored rows are untouched.",
+        "Trains without the rows whose targets other rows contradict. Scored rows keep "
+        "theirs, so under log loss the extra confidence can cost more than the cleaning gains.",
         ("clean",),
         lambda patient: [[{"clean": 0.03}, {"clean": 0.3}]],
     ),

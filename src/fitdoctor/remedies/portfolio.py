@@ -29,25 +29,23 @@ def plain_start(rows: int, inputs: int) -> Recipe:
 
 
 def networks(patient: Patient, length: float) -> list[Recipe]:
-    """The portfolio, best first, with its schedules fitted to the table's size."""
-    rows, inputs = patient.rows, patient.inputs
+    """The portfolio, best first."""
+    return [fitted_recipe(entry, patient, length) for entry in _PORTFOLIO["networks"]]
+
+
+def fitted_recipe(entry: Dose, patient: Patient, length: float) -> Recipe:
+    """An entry of the portfolio, with its batches, schedule and bins fitted to the table's size."""
+    fields, rows, inputs = _PORTFOLIO["shared"] | entry, patient.rows, patient.inputs
     batch = 2 ** round(math.log2(1.6 * (rows * max(1, inputs / 500)) ** 0.5))
     batch = min(max(batch, 16), 256)
-    usual = 64 * (4000 / rows) ** (0.3 if rows < 4000 else 0.45)
-    recipes = []
-    for entry in _PORTFOLIO["networks"]:
-        fields = _PORTFOLIO["shared"] | entry
-        epochs = _epochs(min(usual, 200) * length * fields.pop("length"), inputs, fewest=2)
-        # The cosine schedule's mean rate is half its peak.
-        travel = fields["learning_rate"] / 2 * epochs * math.ceil(rows / batch)
-        decay = min(fields.pop("shrink") / travel, 0.2 / fields["learning_rate"])
-        bins = min(fields.pop("bins", 0), _MOST_BINS // max(patient.numbers, 1))
-        fields |= {
-            "weight_decay": rounded(decay),
-            "bins": bins if bins > 1 and patient.numbers else 0,
-        }
-        recipes.append(Recipe(**fields, batch_size=batch, epochs=epochs))
-    return recipes
+    usual = min(64 * (4000 / rows) ** (0.3 if rows < 4000 else 0.45), 200)
+    epochs = _epochs(usual * length * fields.pop("length"), inputs, fewest=2)
+    # The cosine schedule's mean rate is half its peak.
+    travel = fields["learning_rate"] / 2 * epochs * math.ceil(rows / batch)
+    decay = min(fields.pop("shrink") / travel, 0.2 / fields["learning_rate"])
+    bins = min(fields.get("bins", 0), _MOST_BINS // patient.numbers) if patient.numbers else 0
+    fields |= {"weight_decay": rounded(decay), "bins": bins if bins > 1 else 0}
+    return Recipe(**fields, batch_size=batch, epochs=epochs)
 
 
 def follow_up(leader: Recipe, underfit: bool, helpful: list[Dose]) -> list[Recipe]:

@@ -127,14 +127,15 @@ def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[C
 def suspects(
     data: Dataset, rows: Ints, predictions: Floats, lines: Ints, classes: Sequence[str]
 ) -> list[Suspect]:
-    scores, flagged = suspicion(data, rows, predictions)
+    scores, flagged, _ = suspicion(data, rows, predictions)
     places = np.flatnonzero(flagged)
     places = places[np.argsort(-scores[places], kind="stable")[:_MOST_SUSPECTS]]
 
     def describe(place: int) -> Suspect:
         y, predicted = data.y[rows[place]], predictions[place]
         if classes:
-            texts = classes[int(y)], classes[predicted.argmax()]
+            rival = np.where(np.arange(len(classes)) == y, -1, predicted).argmax()
+            texts = classes[int(y)], classes[rival]
         else:
             texts = f"{y:.15g}", f"{predicted[0]:.6g}"
         return Suspect(int(lines[rows[place]]), *texts, float(scores[place]))

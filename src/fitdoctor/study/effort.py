@@ -14,6 +14,6 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(complete=False, entrants=4, finalists=4, length=1, race_rows=1000),
-    "normal": Effort(complete=True, entrants=10, finalists=5, length=1, race_rows=1000),
-    "thorough": Effort(complete=True, entrants=16, finalists=10, length=2, race_rows=5000),
+    "normal": Effort(complete=True, entrants=11, finalists=5, length=1, race_rows=1000),
+    "thorough": Effort(complete=True, entrants=17, finalists=10, length=2, race_rows=5000),
 }

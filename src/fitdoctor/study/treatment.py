@@ -54,12 +54,9 @@ class Treatment:
         lab.runner.start(list(jobs.values()))
 
         def fresh(member: Member) -> Member:
-            runner = lab.runner
-            trial = (
-                runner.collect([jobs[member]])[0]
-                if member.recipe
-                else runner.engine.constant(split)
-            )
+            if not member.recipe:
+                return replace(member, networks=[lab.runner.engine.constant(split).model])
+            [trial] = lab.runner.collect([jobs[member]])
             if trial and np.isfinite(trial.predictions).all():
                 return replace(member, networks=[trial.model])
             return replace(member, networks=member.networks[:1])
