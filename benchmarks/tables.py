@@ -22,7 +22,7 @@ from sklearn.model_selection import train_test_split
 import fitdoctor
 from fitdoctor.core.metrics import find_metric
 from fitdoctor.engines.engine import Engine
-from fitdoctor.remedies.portfolio import LINEAR, fitted_recipe
+from fitdoctor.remedies.portfolio import fitted_recipe, linear_models
 from fitdoctor.study.options import Options
 from fitdoctor.study.plan import make_plan
 from fitdoctor.study.progress import Progress
@@ -67,7 +67,7 @@ def splits(folder):
 
 
 class Contest:
-    """Each contestant returns its values, or its probabilities in the order of the sorted labels."""
+    """Each contestant returns values, or probabilities in the order of the sorted labels."""
 
     def __init__(self, task, train, test):
         self.task, self.train, self.test, self.work = task, train, test, 0
@@ -104,7 +104,7 @@ class Contest:
         )
         with running(data, find_metric(None, data.classes), None, Progress(False)) as runner:
             plan = make_plan(runner, None, None, Options())
-            lab, recipes, spent = plan.lab, list(LINEAR), 0
+            lab, recipes, spent = plan.lab, linear_models(plan.patient), 0
             while spent < self.work:
                 entry = {name: values[rng.integers(len(values))] for name, values in SPACE.items()}
                 recipes.append(fitted_recipe(entry, plan.patient, 1))

@@ -38,6 +38,12 @@ def cubic(rows, seed=0):
     return frame(x, 1.2 * x - 3.4 * x**2 + 5.6 * x**3 + 5 + rng.normal(size=rows))
 
 
+def parabola(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 4))
+    return frame(x, x[:, 0] + x[:, 1] ** 2 + 0.3 * rng.normal(size=rows))
+
+
 def blobs(rows, classes=2, distance=6.0, seed=0):
     rng = np.random.default_rng(seed)
     y = rng.integers(classes, size=rows)

@@ -42,7 +42,7 @@ def houses(tmp_path_factory):
 
 
 def read(text):
-    return pd.read_csv(io.StringIO(text), dtype={"zip": str}, float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text), engine="pyarrow")
 
 
 def imported(result):
@@ -146,6 +146,7 @@ def test_other_bad_input_exits_2(houses, tmp_path, call):
         "missing the column 'area'": ["predict", result, tmp_path / "t.csv"],
         "not a result folder": ["predict", tmp_path, path],
         "would overwrite the input": ["predict", result, path, "--out", path],
+        "or the result": ["predict", result, path, "--out", result / "report.json"],
         "is a file": ["fit", path, "--target", "price", "--out", path / "result"],
     }.items():
         status, _, error = call(*arguments)

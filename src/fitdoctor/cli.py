@@ -111,12 +111,14 @@ def predict(
 ) -> None:
     """Predict with a saved model. Writes CSV: the prediction, then class probabilities."""
     from fitdoctor.report.spreadsheet import to_csv
-    from fitdoctor.store.folder import replace_file
+    from fitdoctor.store.folder import replace_file, result_files
     from fitdoctor.tables.read import read_table
 
     model, rows = _model(folder, single), read_table(table)
-    if out and out.exists() and out.samefile(table):
-        raise InputError(f"--out {out} would overwrite the input table. Choose another file.")
+    if out and out.exists() and any(map(out.samefile, [Path(table), *result_files(folder)])):
+        raise InputError(
+            f"--out {out} would overwrite the input or the result. Choose another file."
+        )
     kept = [rows.verbatim(name) for name in keep or ()]
     frame = model.predict_frame(rows)
     for place, column in enumerate(kept):

@@ -65,7 +65,7 @@ class _FitDoctor(BaseEstimator):  # type: ignore[misc]
         target = "target"
         while target in {str(name).strip() for name in table.columns}:
             target += "_"
-        options = self.get_params()
+        options = self.get_params(deep=False)
         state = options.pop("random_state")
         seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
         table = pd.concat([table, pd.Series(y, name=target)], axis=1)
@@ -100,6 +100,7 @@ class FitDoctorClassifier(ClassifierMixin, _FitDoctor):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        y = y.to_numpy() if isinstance(y, pd.Series) else y  # Nullable booleans would turn float.
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
         # Codes, because a table's reader would merge labels that differ only in case.

@@ -67,3 +67,8 @@ def test_repeats_that_chance_explains_are_not_copies():
     x = np.random.default_rng(0).integers(3, size=(600, 5))
     data, copies = bind_copies(dataset(x, x.sum(axis=1) > 5, 2))
     assert (copies, data.groups) == (0, None)
+
+
+def test_a_time_that_holds_most_rows_still_leaves_folds():
+    data = smooth(200, times=np.r_[np.arange(90.0), np.full(110, 100)])
+    assert len(make_folds(data, np.arange(200), 5, 0)) == 5

@@ -24,7 +24,7 @@ def test_standard_scaling_matches_scikit_learn():
 
 def test_robust_scaling_is_softly_clipped():
     data = smooth(201)
-    data.x[0, 0] = 1e9
+    data.x[0, 0] = 12
     scaled = RobustScaler(unit_variance=True).fit_transform(data.x.astype(float))
     expected = scaled / np.sqrt(1 + (scaled / 3) ** 2)
     np.testing.assert_allclose(encoded(data, "robust"), expected, atol=1e-4)

@@ -110,7 +110,7 @@ def test_early_stopping_returns_the_best_weights(patience, metric, classes):
     assert trial.best_epoch == np.argmin(errors) + 1 < last
     best = after(trial.best_epoch).model.predict(data.x, SPLIT.score)
     np.testing.assert_array_equal(trial.predictions, best)
-    assert trial.curves.validation[-1] == engine.metric.error(data, SPLIT.score, best)
+    assert trial.curves.validation[-1] == find_metric(None, classes).error(data, SPLIT.score, best)
 
 
 @pytest.mark.parametrize(

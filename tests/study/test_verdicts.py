@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from planted import blobs, cubic, frame, linear
+from planted import blobs, cubic, frame, linear, parabola
 from sklearn.datasets import load_digits
 
 import fitdoctor
@@ -99,6 +99,13 @@ def test_shuffled_labels_have_no_signal_and_score_at_chance(columns):
     assert not report.evidence.suspects
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "auc"])
+def test_divergence_shows_under_a_bounded_metric(metric):
+    table = blobs(150, distance=1)
+    report = fitdoctor.fit(table, "y", start="learning_rate=50", metric=metric, effort="quick")
+    assert report.verdict == "unstable"
+
+
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_a_huge_learning_rate_is_blamed_and_not_the_data(optimizer):
     start = Recipe(optimizer=optimizer, learning_rate=30, epochs=20)
@@ -174,7 +181,9 @@ def test_too_few_rows_are_named():
     "table", [linear(200, 4, 3, 1), blobs(200, distance=1)], ids=["number", "class"]
 )
 def test_a_copy_of_the_target_and_an_id_are_flagged(table):
-    table = table.sort_values("y").assign(copy=table.y, id=[f"r{row}" for row in range(200)])
+    table = table.sort_values("y").assign(
+        copy=table.y.drop(range(8)), id=[f"r{row}" for row in range(200)]
+    )
     report = fitdoctor.fit(table, "y", effort="quick")
     assert [each.evidence["column"] for each in report.findings if each.code == "leak"] == ["copy"]
     assert finding(report, "id-column").evidence["column"] == "id"
@@ -182,8 +191,8 @@ def test_a_copy_of_the_target_and_an_id_are_flagged(table):
 
 
 def test_trees_are_said_to_do_better_where_they_do(healthy):
-    x = np.random.default_rng(0).integers(40, size=(1500, 2))
-    report = fitdoctor.fit(frame(x, x[:, 0] % 2 + 0.01 * x[:, 1]), "y")
+    x = np.random.default_rng(0).integers(120, size=(2500, 2))
+    report = fitdoctor.fit(frame(x, x[:, 0] % 2 + 0.002 * x[:, 1]), "y")
     assert "trees-do-better" in codes(report)
     assert report.score.trees < report.score.treated
     assert healthy.score.trees > healthy.score.treated
@@ -196,3 +205,57 @@ def test_drift_is_reported_apart_from_overfitting(drifts):
     report = fitdoctor.fit(table, "y", time="day", ignore="day", start=LINEAR, effort="quick")
     assert ("drift" in codes(report)) == drifts
     assert report.verdict != "overfit"
+
+
+def test_time_as_an_input_is_neither_drift_nor_a_handicap():
+    table = parabola(600).assign(day=pd.date_range("2020-01-01", periods=600))
+    report = fitdoctor.fit(table[:400], "y", time="day", effort="quick")
+    assert "drift" not in codes(report)
+    assert report.model.evaluate(table[400:])["error"] < 0.4
+
+
+def test_with_time_the_earliest_rows_can_be_suspects_too():
+    table = parabola(400).assign(step=np.arange(400))
+    table.loc[[5, 350], "y"] += 15
+    report = fitdoctor.fit(table, "y", time="step")
+    assert {suspect.row for suspect in report.evidence.suspects[:2]} == {5, 350}
+
+
+@pytest.mark.parametrize(("column", "code"), [("x0", "wild-inputs"), ("y", "wild-targets")])
+def test_one_wild_cell_is_named_and_does_not_spoil_the_model(column, code):
+    table = parabola(400)
+    table.loc[3, column] = 9999
+    report = fitdoctor.fit(table, "y", effort="quick")
+    assert report.verdict != "no-signal"
+    assert finding(report, code).evidence["rows"] == [3]
+    assert report.model.evaluate(parabola(1000, seed=1))["error"] < 0.55
+
+
+def test_a_long_tail_is_not_wild():
+    table = linear(2000, 3, 3, 0.3)
+    table["y"] = np.exp(table.y / 2) * (table.index % 20 == 0)
+    assert not codes(fitdoctor.fit(table, "y", effort="quick")) & {"wild-inputs", "wild-targets"}
+
+
+def test_an_exact_fit_is_not_blamed_on_noise():
+    report = fitdoctor.fit(linear(200, 4, 2, noise=0), "y")
+    assert report.score.treated < 1e-3
+    assert "noise" not in report.evidence.summary + report.evidence.next_step
+
+
+def test_a_test_table_that_repeats_the_training_rows_is_flagged():
+    table = linear(200, 3, 3, 1)
+    assert "test-overlap" not in codes(
+        fitdoctor.fit(table[:120], "y", test=table[120:], effort="quick")
+    )
+    report = fitdoctor.fit(table[:120], "y", test=table[100:], effort="quick")
+    assert finding(report, "test-overlap").evidence["rows"] == 20
+
+
+def test_ratings_taken_as_classes_are_pointed_out():
+    table = linear(150, 3, 3, 0.2)
+    table["y"] = table.y.round().clip(-1, 3)
+    assert "numbers-as-classes" in codes(fitdoctor.fit(table, "y", effort="quick"))
+    assert "numbers-as-classes" not in codes(
+        fitdoctor.fit(table, "y", task="regression", effort="quick")
+    )

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.outliers import wild
 
 Task = Literal["regression", "binary", "multiclass"]
 
@@ -25,6 +26,7 @@ class Dataset:
     weights: Floats | None = None  # (rows,) float64, positive
     groups: Ints | None = None  # (rows,) codes 0, 1, 2, ...
     times: Floats | None = None  # (rows,) float64, later is larger
+    time_column: str | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -33,6 +35,9 @@ class Dataset:
     def outputs(self) -> int:
         """How many numbers a model predicts per row."""
         return self.classes or 1
+
+    def wild_targets(self, rows: Ints) -> Flags:
+        return np.zeros(len(rows), bool) if self.classes else wild(self.y[rows])
 
     def weights_of(self, rows: Ints) -> Floats:
         """The weights of `rows`, scaled to a mean of 1."""

@@ -1,7 +1,7 @@
 """What a study found, as plain values. Their fields are the fields of `report.json`.
 
-Errors are in the study's metric. A number that does not exist, because training diverged or
-nothing was measured, is None and never NaN.
+Errors are in the study's metric, except in a `History`. A number that does not exist, because
+training diverged or nothing was measured, is None and never NaN.
 """
 
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fitdoctor.core.recipe import Recipe
 
 FORMAT = 1
+MORE_DATA = "more-data"  # the one remedy that changes no recipe
 
 Verdict = Literal["overfit", "underfit", "good", "improving", "unstable", "no-signal", "unknown"]
 Outcome = Literal["helped", "hurt", "no-effect", "inconclusive", "not-applicable", "not-run"]
@@ -25,7 +26,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class History:
-    """Errors during training, in evaluation mode and without any penalty, averaged over folds."""
+    """Losses during training, in evaluation mode and without any penalty, averaged over folds."""
 
     metric: str
     steps: list[int]  # epochs completed, not evenly spaced
@@ -123,6 +124,7 @@ class Ingredient:
 
     recipe: Recipe | None  # None for the constant guess
     weight: float
+    penalty: float | None = None  # that a linear path chose: the median over folds
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,7 @@ class Evidence:
     forecast: Forecast | None = None
     importance: list[ColumnUse] = field(default_factory=list)  # most important first
     suspects: list[Suspect] = field(default_factory=list)  # most suspect first
+    rows_examined: int = 0  # for suspects
     settings: dict[str, Any] = field(default_factory=dict)  # the options that reproduce the run
     partial: bool = False  # the budget ran out before the study did
     model_id: str | None = None  # a digest of the saved model

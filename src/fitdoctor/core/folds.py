@@ -84,7 +84,9 @@ def _forward(data: Dataset, rows: Ints, shares: list[float], seed: int) -> list[
     # Equal times stay on one side, and the earliest time always trains.
     moments = np.unique(times)
     cuts = np.quantile(times, shares[:-1], method="higher")
-    cuts = np.unique(np.maximum(cuts, moments[min(1, len(moments) - 1)]))
+    cuts = np.unique(cuts[cuts > moments[0]])
+    if len(cuts) < min(2, len(shares) - 1):  # A few times hold most of the rows.
+        cuts = np.unique(np.quantile(moments, shares[:-1], method="higher"))
     part = None if data.groups is None else deal(data, rows, _GROUP_PARTS, seed)
     splits = []
     for number, (begin, end) in enumerate(zip(cuts, [*cuts[1:], np.inf], strict=True)):

@@ -22,7 +22,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """Readings in evaluation mode, without any penalty."""
+    """RMSE or log loss, in evaluation mode and without any penalty."""
 
     epochs: Ints  # (readings,) completed, from 0
     train: Floats
@@ -39,3 +39,4 @@ class Trial(Generic[Trained]):
     curves: Curves | None = None
     best_epoch: int | None = None  # where early stopping went back to
     removed: int = 0  # training rows that cleaning took out
+    penalty: float | None = None  # that a linear path chose

@@ -55,6 +55,8 @@ class Recipe:
     bins: int = 0
     keep_columns: int = 0
     components: int = 0
+    use_time: bool = True
+    trim: bool = False
     clean: float = 0.0
     noise: float = 0.0
     mixup: float = 0.0

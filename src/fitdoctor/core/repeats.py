@@ -29,6 +29,14 @@ def bind_copies(data: Dataset) -> tuple[Dataset, int]:
     return replace(data, groups=groups), copies
 
 
+def shared_rows(data: Dataset, other: Dataset) -> int:
+    """How many rows of `other` are in `data`, if that is more than repeat within `data`."""
+    both = replace(data, x=np.concatenate([data.x, other.x]), y=np.append(data.y, other.y))
+    ours, theirs = np.split(_records(both, shuffled=False), [len(data)])
+    shared, usual = np.isin(theirs, ours), np.mean(np.bincount(ours)[ours] > 1)
+    return int(shared.sum()) if shared.mean() > _ABOVE_CHANCE * usual else 0
+
+
 def _records(data: Dataset, shuffled: bool) -> Ints:
     """A code per row, equal for equal rows; or the same with each column shuffled apart."""
     rng = np.random.default_rng(0)

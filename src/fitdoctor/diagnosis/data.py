@@ -2,65 +2,62 @@
 
 import numpy as np
 
-from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.dataset import Dataset
-from fitdoctor.core.evidence import ColumnUse, DataSummary, Finding
+from fitdoctor.core.difference import Difference
+from fitdoctor.core.evidence import DataSummary, Finding
 from fitdoctor.core.folds import spaced
+from fitdoctor.core.outliers import fences
 from fitdoctor.diagnosis import thresholds as limit
-from fitdoctor.diagnosis.verdict import Cure, is_sure
 
-_LEAK_ROWS = 5000
+_FENCE_ROWS = 50_000
 _FEWEST_ROWS = 30
 
 
-def leaks(data: Dataset) -> list[Finding]:
-    """Columns that give the target away: sorted by one, neighbouring rows share their target."""
-    if len(data) < _FEWEST_ROWS or len(set(data.columns)) < 2:
-        return []
-    rows = np.arange(len(data))
-    if data.groups is not None and np.bincount(data.groups).mean() < 2:
-        rows = np.unique(data.groups, return_index=True)[1]  # Copies would be their own neighbours.
-    # Shuffled first, so that ties do not inherit the order of a file sorted by target.
-    rows = np.random.default_rng(0).permutation(spaced(rows, _LEAK_ROWS))
-    y = data.y[rows]
-    neighbours = y[np.argsort(data.x[rows].T, axis=1, kind="stable")]
-    if data.classes:
-        shares = np.bincount(y.astype(np.intp)) / len(y)
-        unavoidable = np.count_nonzero(shares) - 1
-        jumps = (np.diff(neighbours) != 0).sum(axis=1) - unavoidable
-        by_chance = len(y) * (1 - shares @ shares) - unavoidable
-    else:
-        ranks = np.searchsorted(np.sort(y), neighbours).astype(float)
-        jumps, by_chance = (np.diff(ranks) ** 2).sum(axis=1), 2 * len(y) * ranks[0].var()
-    if by_chance < _FEWEST_ROWS / 3:
-        return []
-    explained = 1 - jumps / by_chance
-    bar = limit.LEAK_CLASSES if data.classes else limit.LEAK_NUMBERS
-    found = {data.columns[slot]: explained[slot] for slot in np.flatnonzero(explained >= bar)}
-    return [
-        Finding(
-            "leak",
-            f"Column {name!r} alone gives the target away: it explains {share:.1%} of it.",
-            {"column": name, "explained": float(share)},
-            "If it is not known before the target is, ignore that column and fit again.",
-        )
-        for name, share in list(found.items())[:10]
-    ]
+def wild_values(data: Dataset, lines: Ints) -> list[Finding]:
+    """Values far beyond all others in their column."""
+
+    def where(flags: Flags) -> tuple[str, list[int]]:
+        rows = lines[flags].tolist()
+        shown = ", ".join(map(str, rows[:5])) + f" and {len(rows) - 5:,} more" * (len(rows) > 5)
+        return f"{'row' if len(rows) == 1 else 'rows'} {shown}", rows[:100]
+
+    findings = []
+    if (targets := data.wild_targets(np.arange(len(data)))).any():
+        place, rows = where(targets)
+        message = f"The target lies far beyond all others in {place}."
+        advice = "The search did not train on such rows, but every score includes them."
+        findings.append(Finding("wild-targets", message, {"rows": rows}, advice))
+    low, high = fences(np.sort(data.x[spaced(np.arange(len(data)), _FENCE_ROWS)].T, axis=1))
+    cells = ((data.x < low.T) | (data.x > high.T)) & (data.levels == 0)
+    for slot in np.flatnonzero(cells.any(axis=0))[:3]:
+        name, (place, rows) = data.columns[slot], where(cells[:, slot])
+        message = f"Column {name!r} lies far beyond its other values in {place}."
+        advice = "Such values were clipped. If they are errors or mean 'missing', blank them."
+        findings.append(Finding("wild-inputs", message, {"column": name, "rows": rows}, advice))
+    return findings
 
 
-def irrelevant_columns(uses: list[ColumnUse], columns: int, cures: list[Cure]) -> Finding | None:
-    """Raised where feature selection helped, and keeps few columns steadily."""
-    cure = next((c for c in cures if c.remedy == "feature-selection" and is_sure(c)), None)
-    steady = [use.name for use in uses if (use.kept or 0) >= limit.STEADY and use.importance > 0]
-    if not cure or not 0 < len(steady) <= min(columns, len(uses)) / 2:
+def irrelevant_columns(steady: list[str], columns: int, dropping: Difference) -> Finding | None:
+    """`dropping` is the best recipe's error with that many columns, minus its error with all."""
+    if dropping.gain < -limit.NEGLIGIBLE_GAIN:
         return None
     names = ", ".join(map(repr, steady[:8])) + ", ..." * (len(steady) > 8)
     return Finding(
         "irrelevant-columns",
-        f"Few of the {columns:,} columns matter: selection steadily keeps {names}, and dropping "
-        f"the rest lowers the start's error by {cure.difference.gain:.0%}.",
-        {"columns": steady, "gain": cure.difference.gain},
+        f"Few of the {columns:,} columns matter: selection steadily keeps {names}. Dropping the "
+        f"rest changes the best recipe's error by {-dropping.gain:+.1%}.",
+        {"columns": steady, "gain": dropping.gain},
         "The others may not be worth collecting.",
+    )
+
+
+def guessed_classes(summary: DataSummary) -> Finding:
+    return Finding(
+        "numbers-as-classes",
+        f"The target's {len(summary.classes)} whole numbers were taken as classes.",
+        {"classes": summary.classes},
+        "If they are amounts or ratings, use --task regression.",
     )
 
 

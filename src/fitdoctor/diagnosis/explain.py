@@ -1,8 +1,8 @@
 """A verdict in words: what it rests on, and what to do next."""
 
-from fitdoctor.core.evidence import Finding, Score, Verdict
+from fitdoctor.core.evidence import MORE_DATA, Finding, Score, Verdict
 from fitdoctor.diagnosis import thresholds as limit
-from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination
+from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, judge
 
 NO_START = "The budget ended before the start was trained, so it was not diagnosed."
 _TROUBLES = {
@@ -10,7 +10,7 @@ _TROUBLES = {
     "vanishing-gradients": "its gradients vanish",
     "exploding-gradients": "its gradients explode",
 }
-_CURES = {BEST_RECIPE: "The best recipe found", "more-data": "The last doubling of its rows"}
+_CURES = {BEST_RECIPE: "The best recipe found", MORE_DATA: "The last doubling of its rows"}
 
 
 def summarise(
@@ -24,11 +24,16 @@ def summarise(
     errors = f"{_number(exam.train)} on training rows and {_number(exam.validation)} on unseen ones"
     if cure:
         change = _CURES.get(cure.remedy, f"Setting {cure.setting}")
-        gain = f"{change} lowers the second by {cure.difference.gain:.0%}"
-        both = ", and the first too"
+        gain = _share(cure.difference.gain)
         if verdict == "underfit":
-            return f"The start misses some of the pattern: its error is {errors}. {gain}{both}."
-        return f"The start learns noise in its training rows: its error is {errors}. {gain}."
+            lowers = f"lowers both, that on unseen rows by {gain}"
+            return (
+                f"The start misses some of the pattern: its error is {errors}. {change} {lowers}."
+            )
+        lowers = f"lowers the error on unseen rows by {gain}"
+        if judge(cure) != "helped":
+            lowers += ", though with these rows that is not certain"
+        return f"The start learns its rows by heart: its error is {errors}. {change} {lowers}."
     if verdict == "good":
         return (
             f"The start suits this data: its error is {errors}, and the intervals rule out a gain "
@@ -42,11 +47,13 @@ def summarise(
     )
 
 
-def next_step(verdict: Verdict, findings: list[Finding], score: Score) -> str:
+def next_step(verdict: Verdict, findings: list[Finding], score: Score, partial: bool) -> str:
     by_code = {finding.code: finding for finding in reversed(findings)}
     if leak := by_code.get("leak"):
         column = leak.evidence["column"]
         return f"Check whether column {column!r} leaks the target before you trust these scores."
+    if "wild-targets" in by_code:
+        return "Check the wild targets, which dominate these scores, and then fit again."
     if verdict == "no-signal" and "drift" in by_code:
         return "The past does not predict the future here. Look for columns that explain why."
     if verdict == "no-signal":
@@ -55,12 +62,24 @@ def next_step(verdict: Verdict, findings: list[Finding], score: Score) -> str:
         first = "Use the treated model." if verdict == "unstable" else "Allow a larger budget."
     elif (gain := 1 - score.treated / score.start if score.start else 0) < limit.NEGLIGIBLE_GAIN:
         first = "Keep your model: nothing that was tried does clearly better."
+        first = "Nothing better was found in time. Allow a larger budget." if partial else first
     else:
-        first = f"Use the treated model: its error is {gain:.0%} lower than the start's."
-    for code in ("noisy-labels", "trees-do-better", "drift", "needs-more-data", "noise-limited"):
+        first = f"Use the treated model: its error is {_share(gain)} lower than the start's."
+    for code in (
+        "test-overlap",
+        "noisy-labels",
+        "trees-do-better",
+        "drift",
+        "needs-more-data",
+        "noise-limited",
+    ):
         if code in by_code:
             return f"{first} {by_code[code].advice}"
     return first
+
+
+def _share(share: float) -> str:
+    return "over 99%" if share > 0.99 else f"{share:.0%}"
 
 
 def _number(value: float) -> str:

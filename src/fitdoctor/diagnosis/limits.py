@@ -20,7 +20,7 @@ def trees_do_better(trees: Difference) -> Finding | None:
 
 
 def data_or_noise(
-    curve: list[Point], forecast: Forecast, doubling: Difference, trees_win: bool
+    curve: list[Point], forecast: Forecast, doubling: Difference, noise_ruled_out: bool
 ) -> Finding | None:
     """`doubling` is the error with all rows minus that with a half of them."""
     now = curve[-1].validation
@@ -37,12 +37,15 @@ def data_or_noise(
             evidence,
             "Collect more rows.",
         )
-    if trees_win or doubling.low(limit.ONE_SIDED_TAIL) < -limit.WORTHWHILE_GAIN * doubling.base:
+    if (
+        noise_ruled_out
+        or doubling.low(limit.ONE_SIDED_TAIL) < -limit.WORTHWHILE_GAIN * doubling.base
+    ):
         return None
     return Finding(
         "noise-limited",
         f"Noise limits the treated model: the last doubling of rows changed its error by "
-        f"{-doubling.gain:+.1%}, and larger networks do no better.",
+        f"{-doubling.gain:+.1%}, and nothing that was tried does better.",
         evidence,
         "New columns or a cleaner target would help more than rows or tuning.",
     )

@@ -4,6 +4,7 @@ ONE_SIDED_TAIL = 0.05  # for a single comparison, planned in advance
 NEGLIGIBLE_GAIN = 0.01
 WORTHWHILE_GAIN = 0.05
 PLAIN_SIGNAL = 0.10  # a gain over the constant that counts even if few rows leave it uncertain
+PLAIN_SIGNAL_ROWS = 40
 
 # Validation error over training error.
 GAP = 1.1
@@ -16,6 +17,7 @@ EXPLODING = 1e3  # the length of a layer's first gradient, with inputs and targe
 
 OVERCONFIDENT_RISE = 0.10  # of validation log loss above its minimum
 ACCURACY_KEPT = 0.01  # the rise in error rate that still counts as none
+NEARLY_EXACT = 0.02  # error over the constant's, below which noise is not worth naming
 DRIFT = 0.10  # the gain from shuffling time
 
 LEAK_NUMBERS = 0.995  # the share of the target's variation that one column explains

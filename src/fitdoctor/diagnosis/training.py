@@ -4,7 +4,7 @@ import math
 
 from fitdoctor.core.evidence import Finding, History
 from fitdoctor.diagnosis import thresholds as limit
-from fitdoctor.diagnosis.verdict import Cure, is_sure
+from fitdoctor.diagnosis.verdict import Cure, Examination, is_sure
 
 _GRADIENT_REPAIRS = {"initialisation", "normalisation", "clipping"}
 
@@ -54,12 +54,22 @@ def gradient_trouble(history: History) -> Finding | None:
 
 
 def what_matters(
-    trouble: list[Finding], train_error: float, constant: float, cures: list[Cure]
+    trouble: list[Finding], history: History, constant: float, cures: list[Cure]
 ) -> list[Finding]:
     """Odd gradients are no alarm in a model that learns, and that repairs do not improve."""
-    stalled = not train_error < limit.STALLED * constant
+    stalled = history.train[-1] is None or history.train[-1] > limit.STALLED * constant
     repaired = any(cure.remedy in _GRADIENT_REPAIRS and is_sure(cure) for cure in cures)
     return [finding for finding in trouble if stalled or repaired or finding.code == "diverged"]
+
+
+def large_gap(exam: Examination) -> Finding:
+    return Finding(
+        "large-gap",
+        f"The start's error is {exam.validation:.3g} on unseen rows but {exam.train:.3g} on "
+        "training rows, though no regulariser that was tried clearly helps.",
+        {"train": exam.train, "validation": exam.validation},
+        "More rows are the likeliest cure.",
+    )
 
 
 def overconfidence(history: History) -> Finding | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fitdoctor.core.difference import Difference
-from fitdoctor.core.evidence import Outcome, Verdict
+from fitdoctor.core.evidence import MORE_DATA, Outcome, Verdict
 from fitdoctor.diagnosis import thresholds as limit
 
 BEST_RECIPE = "best recipe"
@@ -18,6 +18,7 @@ class Cure(NamedTuple):
     difference: Difference
     tail: float  # of its interval, which allows for the number of things tried
     train_error: float
+    enlarges: bool = False  # more units or more training, so no evidence of overfitting
 
 
 def judge(cure: Cure) -> Outcome:
@@ -42,10 +43,12 @@ def is_gain(difference: Difference) -> bool:
     return difference.high(limit.ONE_SIDED_TAIL) < 0
 
 
-def has_signal(against_constant: Difference) -> bool:
-    if against_constant.gain >= limit.PLAIN_SIGNAL:
+def has_signal(rows: int, by_loss: Difference, robust: Difference | None = None) -> bool:
+    """Each difference is against the constant that suits its metric."""
+    if robust and is_gain(robust) and robust.gain >= limit.PLAIN_SIGNAL:
         return True
-    return is_gain(against_constant) and against_constant.gain > limit.NEGLIGIBLE_GAIN / 10
+    plain = rows >= limit.PLAIN_SIGNAL_ROWS and by_loss.gain >= limit.PLAIN_SIGNAL
+    return plain or (is_gain(by_loss) and by_loss.gain > limit.NEGLIGIBLE_GAIN / 10)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def decide(exam: Examination) -> tuple[Verdict, Cure | None]:
 
     working = sorted(filter(works, exam.cures), key=lambda cure: -cure.difference.gain)
     closer = [cure for cure in working if fits_closer(cure)]
-    tighter = [cure for cure in working if not fits_closer(cure)]
+    tighter = [cure for cure in working if not fits_closer(cure) and not cure.enlarges]
     if large_gap and tighter:
         # A model that already memorises is short of capacity only if capacity is the best cure.
         best = tighter[0].difference.gain
@@ -98,5 +101,5 @@ def decide(exam: Examination) -> tuple[Verdict, Cure | None]:
 
 def _plainest(cures: list[Cure]) -> Cure:
     """One remedy at hand explains a verdict better than more rows or a whole new recipe do."""
-    indirect = (BEST_RECIPE, "more-data")
+    indirect = (BEST_RECIPE, MORE_DATA)
     return min(cures, key=lambda cure: (judge(cure) != "helped", cure.remedy in indirect))

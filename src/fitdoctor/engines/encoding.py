@@ -16,13 +16,13 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import spaced
+from fitdoctor.core.outliers import fences
 from fitdoctor.core.recipe import Scaling
 from fitdoctor.engines.kernel import layout
 from fitdoctor.engines.kernel.lanes import LANES
 
 MAX_LEVELS = 1024  # per column, the most common ones
 _SAMPLE_ROWS = 50_000
-_FAR = 1e4  # standard deviations; keeps predictions finite for absurd inputs
 _SOFT_LIMIT = 3.0
 _NORMAL_IQR = 1.349
 
@@ -53,6 +53,8 @@ class Encoder:
 
     def only(self, features: Ints) -> "Encoder":
         """The encoder of these features alone, given in ascending order."""
+        if not len(features):
+            return NO_INPUTS
         table = self.table[:, features]
         used, table[layout.POSITION] = np.unique(table[layout.POSITION], return_inverse=True)
         return Encoder(self.slots[used.astype(np.intp)], self.spreads[used.astype(np.intp)], table)
@@ -62,8 +64,8 @@ def _block(
     slots: Ints,
     shift: Floats | float = 0.0,
     scale: Floats | float = 0.0,
-    low: float = 0.0,
-    high: float = 0.0,
+    low: Floats | float = 0.0,
+    high: Floats | float = 0.0,
     softness: float = 0.0,
     is_level: bool = False,
     fill: Floats | float = 0.0,
@@ -90,6 +92,11 @@ def pass_through(spreads: Floats) -> Encoder:
 def learn_encoder(data: Dataset, rows: Ints, scaling: Scaling, bins: int) -> Encoder:
     values = np.sort(data.x[spaced(rows, _SAMPLE_ROWS)].T, axis=1)  # NaN sorts last
     present = (~np.isnan(values)).sum(axis=1)
+    incomplete = (present > 0) & (present < values.shape[1])
+    low, high = fences(values)
+    if (is_wild := ((values < low) | (values > high)) & (data.levels == 0)[:, None]).any():
+        values = np.sort(np.where(is_wild, np.nan, values), axis=1)
+        present -= is_wild.sum(axis=1)
     slots = np.arange(len(values))
 
     def quantile(share: float) -> Floats:
@@ -107,14 +114,15 @@ def learn_encoder(data: Dataset, rows: Ints, scaling: Scaling, bins: int) -> Enc
     numbers = slots[is_number]
     softness = _SOFT_LIMIT**-2 if scaling == "robust" else 0.0
 
-    blocks = [_block(numbers, centre[numbers], 1 / spread[numbers], -_FAR, _FAR, softness)]
+    # A number may leave the range that was trained on by that range's width, and no more.
+    least, most = ((quantile(end) - centre)[numbers] / spread[numbers] for end in (0, 1))
+    bounds = 2 * least - most, 2 * most - least
+    blocks = [_block(numbers, centre[numbers], 1 / spread[numbers], *bounds, softness)]
     if bins > 1:
         blocks += [_bins(slot, values[slot, : present[slot]], bins) for slot in numbers]
     blocks += [_levels(slot, values[slot, : present[slot]]) for slot in slots[data.levels > 0]]
-    blocks.append(_block(slots[(present > 0) & (present < values.shape[1])], fill=1.0))
+    blocks.append(_block(slots[incomplete], fill=1.0))
     table = np.concatenate(blocks, axis=1)
-    if not table.size:
-        return NO_INPUTS
     everything = Encoder(slots, np.where(is_number, spread, 0).astype(np.float32), table)
     return everything.only(np.argsort(table[layout.POSITION], kind="stable"))
 

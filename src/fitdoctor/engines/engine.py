@@ -35,6 +35,7 @@ _JUDGE = Recipe(
     learning_rate=0.01,
     schedule="cosine",
     epochs=24,
+    trim=True,
 )
 
 
@@ -53,17 +54,26 @@ class Engine:
     def run(self, job: Job) -> Trial[Network]:
         self._pause()
         recipe, split = job.recipe, job.split
+        if recipe.trim:
+            removed = split.train[self.data.wild_targets(split.train)]
+            return self._run_without(removed, replace(job, recipe=replace(recipe, trim=False)))
         if recipe.clean:
             removed = worst_suspects(self.data, *self._judged(split, job.seed), recipe.clean)
-            cleaned = Split(np.setdiff1d(split.train, removed), split.score)
-            trial = self.run(replace(job, recipe=replace(recipe, clean=0), split=cleaned))
-            return replace(trial, removed=len(removed))
+            return self._run_without(removed, replace(job, recipe=replace(recipe, clean=0)))
         encoder = self._encoder(split, recipe.scaling, recipe.bins)
         if recipe.keep_columns:
-            encoder = self._select(split, encoder, recipe.keep_columns)
+            count = recipe.keep_columns
+            encoder = self._keep(encoder, set(self._ranking(split, count)[:count]))
+        if not recipe.use_time:
+            encoder = self._keep(encoder, set(self.data.columns) - {self.data.time_column})
         if recipe.components:
             return self._run_on_components(job, encoder)
         return self._train(self.data, job, encoder)
+
+    def _run_without(self, removed: Ints, job: Job) -> Trial[Network]:
+        split = Split(np.setdiff1d(job.split.train, removed), job.split.score)
+        trial = self.run(replace(job, split=split))
+        return replace(trial, removed=trial.removed + len(removed))
 
     def _widths(self, recipe: Recipe) -> list[int]:
         return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
@@ -112,10 +122,10 @@ class Engine:
         network = untrained(data, rows, encoder)
         y = (data.y[rows] - network.target_mean) / network.target_spread
         inputs = encode(encoder, data.x, rows)
-        weights, bias, _ = fit_best(
+        weights, bias, penalty = fit_best(
             inputs, y, data.classes, data.weights_of(rows), job.recipe.l1_ratio, splits
         )
-        return self._linear_trial(data, job.split, network, weights, bias)
+        return replace(self._linear_trial(data, job.split, network, weights, bias), penalty=penalty)
 
     def _linear_trial(
         self, data: Dataset, split: Split, network: Network, weights: Floats, bias: Floats
@@ -136,8 +146,7 @@ class Engine:
         order = entry_order(inputs, data.y[rows], data.classes, data.weights_of(rows), count)
         return list(dict.fromkeys(data.columns[slot] for slot in encoder.sources[order]))
 
-    def _select(self, split: Split, encoder: Encoder, count: int) -> Encoder:
-        kept = set(self._ranking(split, count)[:count])
+    def _keep(self, encoder: Encoder, kept: set[str]) -> Encoder:
         wanted = np.array([column in kept for column in self.data.columns])
         return encoder.only(np.flatnonzero(wanted[encoder.sources]))
 

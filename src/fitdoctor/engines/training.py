@@ -9,7 +9,7 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import hold_out, spaced
 from fitdoctor.core.job import Curves, Job, Trial
-from fitdoctor.core.metrics import METRICS, Metric
+from fitdoctor.core.metrics import METRICS, Metric, find_metric
 from fitdoctor.engines.descent import Descent
 from fitdoctor.engines.encoding import Encoder
 from fitdoctor.engines.network import Network
@@ -47,13 +47,14 @@ def descend(
     descent = Descent(network, recipe, data, rows, job.seed, pause)
     packed, sample = descent.packed, spaced(rows, SAMPLE_ROWS)
 
-    def error_on(rows: Ints) -> float:
+    def error_on(rows: Ints, metric: Metric = metric) -> float:
         return metric.error(data, rows, packed.predict(data.x, rows))
 
     def reading() -> Floats:
-        scored = job.split.score
+        # Not in the user's metric: a bounded one could not show training blow up.
+        scored, loss = job.split.score, find_metric(None, data.classes)
         predictions = packed.predict(data.x, scored)
-        errors = [error_on(sample), metric.error(data, scored, predictions), np.nan]
+        errors = [error_on(sample, loss), loss.error(data, scored, predictions), np.nan]
         if data.classes:
             errors[2] = METRICS["accuracy"].error(data, scored, predictions)
         return np.concatenate([errors, descent.gradient_norms()])

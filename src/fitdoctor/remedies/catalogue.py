@@ -20,7 +20,10 @@ class Patient:
     columns: int
     numbers: int  # how many inputs are numeric
     inputs: int  # after one-hot encoding
-    troubled: bool = False  # training diverges, or gradients vanish or explode
+    timed: bool  # a time column is among the inputs
+    wild_targets: bool
+    # Training diverges, or gradients vanish or explode. None until the start is trained.
+    troubled: bool | None = None
 
     @property
     def steps(self) -> int:
@@ -39,7 +42,7 @@ class Remedy:
     repairs: bool = False  # treats training that fails, not a fit that is too loose or tight
 
     def why_not(self, patient: Patient) -> str | None:
-        if self.repairs and not patient.troubled:
+        if self.repairs and patient.troubled is False:
             return "The start trains without diverging or gradient trouble."
         if patient.start.optimizer == "path" and self.name not in _FOR_PATHS:
             return "The start is solved exactly, with a penalty that it chooses itself."
@@ -53,6 +56,17 @@ _FOR_PATHS = {"capacity", "feature-selection", "pca", "cleaning"}
 
 def rounded(value: float) -> float:
     return float(f"{value:.2g}")
+
+
+def direction(start: Recipe, recipe: Recipe, remedy: Remedy) -> int:
+    """1 if `recipe` has more of the remedy than the start, -1 if it has less, and else 0."""
+
+    def amount(of: Recipe) -> float:
+        numbers = vars(of) | {"hidden": sum(of.hidden), "init": of.init == "matched"}
+        return sum(numbers[name] for name in remedy.fields)
+
+    change = amount(recipe) - amount(start)
+    return (change > 0) - (change < 0)
 
 
 def mixture(doses: list[Dose], shared: bool) -> Dose:
@@ -135,7 +149,7 @@ CATALOGUE = (
         "early-stopping",
         "Watches a seventh of the training rows, and keeps the weights that did best on them.",
         ("early_stopping",),
-        lambda patient: [[{"patience": patient.start.patience, "early_stopping": True}]],
+        lambda patient: [[{"early_stopping": True}]],
         lambda patient: "The start already stops early." if patient.start.early_stopping else None,
         essential=True,
     ),
@@ -184,7 +198,7 @@ CATALOGUE = (
     Remedy(
         "initialisation",
         "First weights scaled to the activation, so that signals keep their size through layers.",
-        ("init", "init_scale"),
+        ("init",),
         lambda patient: [[{"init_scale": 1.0, "init": "matched"}]],
         _needs_hidden_layers,
         repairs=True,
@@ -213,7 +227,6 @@ CATALOGUE = (
     ),
 )
 
-MORE_DATA = "more-data"
 MORE_DATA_EXPLANATION = (
     "Estimated from the last doubling: the start on all its training rows against half of them. "
     "The next doubling usually gains somewhat less."

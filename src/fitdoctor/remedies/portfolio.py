@@ -8,8 +8,6 @@ from pathlib import Path
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.remedies.catalogue import Dose, Patient, rounded
 
-LINEAR = [Recipe(hidden=(), optimizer="path", l1_ratio=ratio) for ratio in (0.0, 1.0)]
-
 _MANY_INPUTS = 100
 _MOST_BINS = 600  # over all columns
 _PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
@@ -30,7 +28,20 @@ def plain_start(rows: int, inputs: int) -> Recipe:
 
 def networks(patient: Patient, length: float) -> list[Recipe]:
     """The portfolio, best first."""
-    return [fitted_recipe(entry, patient, length) for entry in _PORTFOLIO["networks"]]
+    recipes = [fitted_recipe(entry, patient, length) for entry in _PORTFOLIO["networks"]]
+    if patient.timed:
+        # Time as an input carries a trend forward, or its noise. Only the race can tell which.
+        recipes[::2] = [replace(recipe, use_time=False) for recipe in recipes[::2]]
+    return recipes
+
+
+def linear_models(patient: Patient) -> list[Recipe]:
+    """Ridge, then the lasso."""
+    return [
+        Recipe((), optimizer="path", l1_ratio=ratio, trim=patient.wild_targets, use_time=use_time)
+        for ratio in (0.0, 1.0)
+        for use_time in (True, False)[: 1 + patient.timed]
+    ]
 
 
 def fitted_recipe(entry: Dose, patient: Patient, length: float) -> Recipe:
@@ -45,12 +56,16 @@ def fitted_recipe(entry: Dose, patient: Patient, length: float) -> Recipe:
     decay = min(fields.pop("shrink") / travel, 0.2 / fields["learning_rate"])
     bins = min(fields.get("bins", 0), _MOST_BINS // patient.numbers) if patient.numbers else 0
     fields |= {"weight_decay": rounded(decay), "bins": bins if bins > 1 else 0}
-    return Recipe(**fields, batch_size=batch, epochs=epochs)
+    return Recipe(**fields, batch_size=batch, epochs=epochs, trim=patient.wild_targets)
 
 
-def follow_up(leader: Recipe, underfit: bool, helpful: list[Dose]) -> list[Recipe]:
+def follow_up(
+    leader: Recipe, patient: Patient, underfit: bool, helpful: list[Dose]
+) -> list[Recipe]:
     """The race's leader, moved in the direction that the diagnosis points."""
     recipes = [replace(leader, **dose) for dose in helpful if dose.keys() <= _ABOUT_THE_DATA]
+    if patient.timed:
+        recipes.append(replace(leader, use_time=not leader.use_time))
     if underfit:
         wider = tuple(min(2 * width, 192) for width in leader.hidden)
         decay = rounded(leader.weight_decay / 2)

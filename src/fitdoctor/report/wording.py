@@ -114,5 +114,5 @@ def data_line(data: DataSummary) -> str:
 
 def dropped_subject(dropped: Dropped) -> str:
     if dropped.column is None:
-        return counted(dropped.rows, "row") if dropped.rows else "other content"
+        return counted(dropped.rows, "row") if dropped.rows else "some content"
     return shortened(dropped.column)

@@ -42,6 +42,11 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"Cannot save in {folder}: {nearest} is read-only. Choose another folder.")
 
 
+def result_files(folder: Path) -> list[Path]:
+    named = [folder / name for name in (REPORT, PAGE, SUSPECTS)]
+    return [path for path in (*named, *folder.glob(_MODEL_FILES)) if path.exists()]
+
+
 def write(
     folder: Path, evidence: Evidence, model: Model | None, extras: Mapping[str, bytes]
 ) -> Path | None:
@@ -50,8 +55,7 @@ def write(
     folder.mkdir(parents=True, exist_ok=True)
     files = {_model_name(evidence): model_file.to_bytes(model)} if model else {}
     files |= {REPORT: to_json(evidence), **extras}
-    named = [folder / name for name in (REPORT, PAGE, SUSPECTS)]
-    displaced = [path for path in (*named, *folder.glob(_MODEL_FILES)) if path.exists()]
+    displaced = result_files(folder)
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
         staging = Path(name)
         for file, content in files.items():

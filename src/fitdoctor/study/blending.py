@@ -61,6 +61,8 @@ def fit_sharpness(sample: Sample, predictions: Floats, places: Ints) -> float:
 
 def choose(sample: Sample, pool: Sequence[Candidate], places: Ints, start: int | None) -> Choice:
     """All that is learned from out-of-fold predictions, learned at `places` of the sample alone."""
+    # One wild target would otherwise choose whichever model happens to lean its way.
+    places = places[~sample.data.wild_targets(sample.rows[places])]
     data, rows = sample.data, sample.rows[places]
     sharpness = np.array([fit_sharpness(sample, each.predictions, places) for each in pool])
     calibrated = [

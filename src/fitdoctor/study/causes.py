@@ -12,6 +12,8 @@ from fitdoctor.core.difference import Difference
 from fitdoctor.core.evidence import ColumnUse, Point, Suspect
 from fitdoctor.core.folds import Split, make_folds, spaced, thin
 from fitdoctor.core.metrics import sharpen
+from fitdoctor.core.recipe import Recipe
+from fitdoctor.diagnosis.thresholds import STEADY
 from fitdoctor.engines.cleaning import suspicion
 from fitdoctor.engines.network import PackedNetwork
 from fitdoctor.study.blending import fit_sharpness
@@ -74,19 +76,51 @@ def start_trees(plan: Plan) -> Future[Floats | None]:
     return lab.runner.submit(task)
 
 
-def without_time(lab: Lab, start: Candidate | None) -> Difference | None:
-    """The start's error on shuffled folds, minus its real error. No model from here is used."""
+def _on_shuffled_folds(lab: Lab, recipe: Recipe, most_rows: int) -> Floats:
+    """Out-of-fold predictions for every row, regardless of time. No model from here is kept."""
+    folds = make_folds(replace(lab.data, times=None), np.arange(len(lab.data)), 5, lab.seed)
+    splits = [Split(spaced(fold.train, most_rows), fold.score) for fold in folds]
+    jobs = [lab.job(recipe, split, number) for number, split in enumerate(splits)]
+    predictions = np.empty((len(lab.data), lab.data.outputs))
+    for split, trial in zip(splits, lab.runner.run(jobs), strict=True):
+        predictions[split.score] = trial.predictions
+    return predictions
+
+
+def drift(lab: Lab, start: Candidate | None) -> Difference | None:
+    """The start's error on shuffled folds, minus its error on forward ones."""
     if lab.data.times is None or not start or not start.recipe or start.diverged:
         return None
-    # As many rows as before, so that only their period differs.
+    # With time as an input, a network errs beyond the times it has seen, drift or no drift.
+    recipe = replace(start.recipe, use_time=False)
+    [forward] = lab.evaluate([recipe])
     size = round(np.mean([len(fold.train) for fold in lab.folds]))
-    folds = make_folds(replace(lab.data, times=None), lab.rows, 5, lab.seed)
-    splits = [Split(spaced(fold.train, size), fold.score) for fold in folds]
-    jobs = [lab.job(start.recipe, split, number) for number, split in enumerate(splits)]
-    shuffled = np.empty((len(lab.data), lab.data.outputs))
-    for split, trial in zip(splits, lab.runner.run(jobs), strict=True):
-        shuffled[split.score] = trial.predictions
-    return lab.sample.difference(shuffled[lab.sample.rows], start.predictions)
+    shuffled = _on_shuffled_folds(lab, recipe, size)[lab.sample.rows]
+    return lab.sample.difference(shuffled, forward.predictions)
+
+
+def every_row(plan: Plan, best: Candidate) -> Floats | None:
+    """Predictions to judge all labels by, since forward folds never score the earliest rows."""
+    lab = plan.lab
+    if lab.data.times is None or not best.recipe or not plan.effort.complete:
+        return None
+    predictions = _on_shuffled_folds(lab, best.recipe, len(lab.data))
+    return predictions if np.isfinite(predictions).all() else None
+
+
+def few_columns(
+    plan: Plan, best: Candidate, uses: list[ColumnUse]
+) -> tuple[list[str], Difference] | None:
+    """The columns that selection keeps steadily, if few, and what the best recipe loses by them."""
+    steady = [use.name for use in uses if (use.kept or 0) >= STEADY and use.importance > 0]
+    if not best.recipe or not 0 < len(steady) <= len(uses) / 2:
+        return None
+    recipes = [replace(best.recipe, keep_columns=count) for count in (len(steady), 0)]
+    few, every = plan.lab.evaluate(recipes, plan.race_folds)
+    if few.diverged or every.diverged:
+        return None
+    new, old = (_calibrated(plan.lab, each.predictions) for each in (few, every))
+    return steady, plan.lab.sample.difference(new, old)
 
 
 def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[ColumnUse]:
@@ -135,7 +169,7 @@ def suspects(
         y, predicted = data.y[rows[place]], predictions[place]
         if classes:
             rival = np.where(np.arange(len(classes)) == y, -1, predicted).argmax()
-            texts = classes[int(y)], classes[rival]
+            texts = classes[int(y)], classes[int(rival)]
         else:
             texts = f"{y:.15g}", f"{predicted[0]:.6g}"
         return Suspect(int(lines[rows[place]]), *texts, float(scores[place]))

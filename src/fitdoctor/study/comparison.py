@@ -10,6 +10,7 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.metrics import Metric
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.repeats import bind_copies
+from fitdoctor.diagnosis.thresholds import BLOW_UP
 from fitdoctor.study.lab import Candidate, Lab
 from fitdoctor.study.options import Options, whole_number
 from fitdoctor.study.progress import Progress
@@ -34,7 +35,12 @@ def cross_validate(
             runner.engine.check_size(recipe)
         lab = Lab(runner, np.arange(len(data)), int(folds), options.seed)
         runner.progress.stage("Training", 1)
-        candidates = lab.evaluate(recipes, record=curves)
+        candidates, constant = lab.evaluate(recipes, record=curves), lab.constant()
+
+    def loss(candidate: Candidate) -> float:
+        return lab.sample.measure(candidate.predictions, lab.sample.loss).value
+
+    blown_up = BLOW_UP * loss(constant)
 
     def row(candidate: Candidate) -> dict[str, object]:
         stops = [trial.best_epoch for trial in candidate.trials if trial.best_epoch]
@@ -44,10 +50,10 @@ def cross_validate(
             "cv_loss": candidate.error,
             "standard_error": candidate.error * level.relative_error,
             "train_loss": np.inf if candidate.diverged else candidate.train_error,
-            "diverged": candidate.diverged,
+            "diverged": candidate.diverged or loss(candidate) > blown_up,
             "parameters": candidate.trials[0].model.size,
             "best_epoch": np.median(stops) if stops else np.nan,
             "metric": metric.name,
-        } | ({"history": candidate.history(metric)} if curves else {})
+        } | ({"history": candidate.history()} if curves else {})
 
     return pd.DataFrame(map(row, candidates))

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from fitdoctor.core.evidence import Effect, Outcome, Point
+import numpy as np
+
+from fitdoctor.core.evidence import MORE_DATA, Effect, Outcome, Point
 from fitdoctor.core.folds import Split, thin
 from fitdoctor.core.recipe import Recipe, spell
 from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN, ONE_SIDED_TAIL
 from fitdoctor.diagnosis.verdict import Cure, judge
 from fitdoctor.remedies.catalogue import (
     CATALOGUE,
-    MORE_DATA,
     MORE_DATA_EXPLANATION,
     Dose,
     Remedy,
+    direction,
     mixture,
 )
 from fitdoctor.study.lab import Candidate
@@ -110,7 +112,9 @@ class RemedyTrials:
         difference = self.plan.lab.sample.difference(new.predictions, old.predictions)
         if tested.remedy == MORE_DATA:
             difference = difference.rebased(new.error)
-        return Cure(tested.remedy, self._setting(tested), difference, self._tail, new.train_error)
+        enlarges = tested.remedy == "capacity" and self._strength(tested) > 1
+        setting = self._setting(tested)
+        return Cure(tested.remedy, setting, difference, self._tail, new.train_error, enlarges)
 
     def _setting(self, tested: Tested) -> str:
         if tested.remedy == MORE_DATA:
@@ -135,10 +139,20 @@ class RemedyTrials:
         tried = [tested for tested in self.winners if remedy in (None, tested.remedy)]
         return min(tried, key=lambda tested: tested.candidate.error, default=None)
 
+    def _strength(self, tested: Tested) -> float:
+        trials, dose = tested.candidate.trials, tested.dose
+        if "hidden" in dose:
+            return trials[0].model.size / self.start.trials[0].model.size
+        if "epochs" in dose:
+            return dose["epochs"] / self.plan.patient.start.epochs
+        if "early_stopping" in dose:
+            return float(np.median([trial.best_epoch or 0 for trial in trials]))
+        return float(next(iter(dose.values()), 2))
+
     def _effect(self, tested: Tested, against: Candidate, note: str) -> Effect:
-        strength = next(iter(tested.dose.values()), 2)
-        strength = max(strength, default=0) if isinstance(strength, tuple) else strength
-        effect = Effect(tested.remedy, "hurt", float(strength), setting=self._setting(tested))
+        effect = Effect(
+            tested.remedy, "hurt", self._strength(tested), setting=self._setting(tested)
+        )
         if tested.candidate.diverged:
             outcome: Outcome = "no-effect" if against.diverged else "hurt"
             return replace(effect, outcome=outcome, note=f"{note} With it, training diverged.")
@@ -150,6 +164,9 @@ class RemedyTrials:
         difference = cure.difference
         if difference.change == difference.relative_error == 0:
             note += " Here it changed nothing."
+        elif tested.remedy == "cleaning":
+            removed = np.mean([trial.removed for trial in tested.candidate.trials])
+            note += f" It left out about {removed:,.0f} rows per fold."
         return replace(
             effect,
             outcome=judge(cure),
@@ -162,13 +179,14 @@ class RemedyTrials:
     def effects(self, single: Candidate) -> list[Effect]:
         """One for each remedy, best first."""
         skipped = "Left out at this effort, or by the budget."
-        effects, changed = [], self._changes_in(single)
+        effects = []
         for remedy in CATALOGUE:
             if reason := remedy.why_not(self.plan.patient):
                 effects.append(Effect(remedy.name, "not-applicable", note=reason))
             elif tested := self.best(remedy.name):
                 effect = self._effect(tested, self.start, remedy.explanation)
-                effects.append(replace(effect, chosen=not changed.isdisjoint(remedy.fields)))
+                chosen = effect.outcome != "hurt" and self._is_in(single, remedy, tested)
+                effects.append(replace(effect, chosen=chosen))
             else:
                 effects.append(Effect(remedy.name, "not-run", note=skipped))
         if self.start.diverged:
@@ -186,17 +204,17 @@ class RemedyTrials:
         effect = self._effect(self.combined, self.start, "The remedies that gained most, together.")
         return replace(effect, strength=None)
 
-    def _changes_in(self, single: Candidate) -> set[str]:
-        """The fields in which the best single recipe departs from the start, to any effect."""
-        recipe = single.recipe
-        changed = set(recipe.changes(self.plan.patient.start)) if recipe else set()
-        if recipe and changed and recipe.optimizer == "path":
-            changed -= {"dropout", "weight_decay", "l1", "early_stopping"}
-            changed.add("l1" if recipe.l1_ratio else "l2")
-        model = single.trials[0].model
+    def _is_in(self, single: Candidate, remedy: Remedy, tested: Tested) -> bool:
+        """Whether the best single recipe moves from the start as the tested dose did."""
+        start, recipe, model = self.plan.patient.start, single.recipe, single.trials[0].model
+        if recipe is None or recipe == start:
+            return False
+        if recipe.optimizer == "path" and remedy.name in ("l1", "weight-decay"):
+            return (remedy.name == "l1") == (recipe.l1_ratio > 0)
         if len(model.used_slots()) == len(model.encoder.slots):
-            changed.discard("input_l1")
-        return changed
+            recipe = replace(recipe, input_l1=start.input_l1)  # It dropped nothing.
+        wanted = direction(start, self._dosed(tested.dose), remedy)
+        return direction(start, recipe, remedy) == wanted != 0
 
     def capacity_curve(self) -> list[Point]:
         sized = [t.candidate for t in self.raced if t.remedy == "capacity" and "hidden" in t.dose]

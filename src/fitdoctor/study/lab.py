@@ -13,7 +13,7 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import History, Point
 from fitdoctor.core.folds import Split, make_folds
 from fitdoctor.core.job import Job, Trial
-from fitdoctor.core.metrics import Measurement, Metric
+from fitdoctor.core.metrics import Measurement, Metric, find_metric
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.engines.network import Network
 from fitdoctor.study.runner import Runner
@@ -43,7 +43,7 @@ class Candidate:
     def point(self, size: int) -> Point:
         return Point(size, finite(self.train_error), finite(self.error))
 
-    def history(self, metric: Metric) -> History | None:
+    def history(self) -> History | None:
         curves = [trial.curves for trial in self.trials if trial.curves]
         if not curves:
             return None
@@ -56,7 +56,7 @@ class Candidate:
         scored = [(e, step) for e, step in zip(validation, steps, strict=True) if e is not None]
         best_value, best_step = min(scored, default=(None, None))
         return History(
-            metric.name,
+            find_metric(None, self.predictions.shape[1] > 1).name,
             steps,
             list(map(finite, mean("train"))),
             validation,
@@ -83,6 +83,11 @@ class Sample:
             blocks = np.searchsorted(np.sort(times), times) * _TIME_BLOCKS // len(times)
             return np.unique(blocks, return_inverse=True)[1]
         return np.arange(len(self.rows))
+
+    @property
+    def loss(self) -> Metric:
+        """What training minimises, whatever the metric is."""
+        return find_metric(None, self.data.classes)
 
     def measure(self, predictions: Floats, metric: Metric | None = None) -> Measurement:
         """Predictions may be for the first so many rows only."""
@@ -130,8 +135,10 @@ class Lab:
         self.folds = make_folds(self.data, rows, folds, seed)
         if len(self.folds) < 2:
             raise InputError(
-                "The rows cannot be split into folds: that takes at least 2 groups, or 3 distinct "
-                "times. Choose another group or time column, or give none."
+                "The rows cannot be split into folds: that takes at least 2 groups."
+                if self.data.times is None
+                else "The rows cannot be split forward in time: that takes at least 3 distinct "
+                "times, and with a group column several groups at each."
             )
         if self.data.times is not None:
             self.folds.reverse()  # Races use the first folds, and the latest rows matter most.

@@ -7,6 +7,7 @@ import numpy as np
 
 from fitdoctor.core.arrays import Ints
 from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import hold_out
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.engines.encoding import input_count
@@ -40,6 +41,10 @@ def make_plan(runner: Runner, test: Dataset | None, start: Recipe | None, option
     units = len(data) if data.groups is None else data.groups.max() + 1
     large = len(data) >= HOLDOUT_FROM_ROWS and units >= HOLDOUT_PARTS * _FEWEST_HELD_OUT_GROUPS
     if test is not None:
+        if len(test) < 2 or (metric.name == "1-auc" and np.ptp(test.y) == 0):
+            raise InputError(
+                "The test table needs at least 2 rows, and for AUC at least 2 classes."
+            )
         held_out = Sample(test, np.arange(len(test)), metric)
     elif large and (split := hold_out(data, rows, HOLDOUT_PARTS, options.seed)):
         rows, held_out = split.train, Sample(data, split.score, metric)
@@ -54,6 +59,8 @@ def make_plan(runner: Runner, test: Dataset | None, start: Recipe | None, option
         columns=len(set(data.columns)),
         numbers=int((data.levels == 0).sum()),
         inputs=inputs,
+        timed=data.time_column in data.columns and len(set(data.columns)) > 1,
+        wild_targets=bool(data.wild_targets(rows).any()),
     )
     runner.engine.check_size(patient.start)
     enough = min(effort.race_rows, _MOST_RACE_CELLS / inputs)

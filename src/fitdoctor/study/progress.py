@@ -17,7 +17,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, event: Any) -> None:
         if not self.given and event.data["dispatcher"].py_func.__module__.startswith("fitdoctor"):
             self.given = True
-            print("Compiling for this processor. Later runs skip this.", file=sys.stderr)
+            print("Compiling for this processor, once; the result is cached.", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
         pass

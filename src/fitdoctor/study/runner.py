@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import numba
@@ -74,6 +75,8 @@ class Runner:
         return trials
 
     def _is_taken_up(self, job: Job) -> bool:
+        if not job.record and (recorded := replace(job, record=True)) in self._futures:
+            self._futures[job] = self._futures[recorded]  # Recording changes nothing else.
         future = self._futures.get(job)
         return future is not None and not (future.done() and future.result() is None)
 

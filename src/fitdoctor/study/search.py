@@ -7,7 +7,7 @@ import numpy as np
 
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.remedies.catalogue import Dose
-from fitdoctor.remedies.portfolio import LINEAR, follow_up, networks
+from fitdoctor.remedies.portfolio import follow_up, linear_models, networks
 from fitdoctor.study.blending import choose
 from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
@@ -32,24 +32,24 @@ class Search:
     def scout(self) -> None:
         """A linear model and one network, so that even a short budget returns a good model."""
         with suppress(OutOfTime):
-            self._finish([LINEAR[0], self._entrants()[0]])
+            self._finish([linear_models(self.plan.patient)[0], self._entrants()[0]])
 
     def run(self, underfit: bool, helpful: list[Dose]) -> None:
         """`helpful` holds the doses that helped the start."""
         with suppress(OutOfTime):
             recipes = self._entrants()
             if self.plan.lab.runner.has_deadline:
-                self._finish([*recipes[1:3], *LINEAR])
+                self._finish([*recipes[1:3], *linear_models(self.plan.patient)])
             if self.plan.effort.entrants > self.plan.effort.finalists:
                 leader = self._ranked(recipes)[0]
-                recipes += follow_up(leader, underfit, helpful)
+                recipes += follow_up(leader, self.plan.patient, underfit, helpful)
             # Where the race took every fold, dropping a loser would save nothing.
             if (
                 self.plan.race_folds < len(self.plan.lab.folds)
                 and len(recipes) > self.plan.effort.finalists
             ):
                 recipes = self._ranked(recipes)[: self.plan.effort.finalists]
-            self._finish([*recipes, *LINEAR])
+            self._finish([*recipes, *linear_models(self.plan.patient)])
 
     def _ranked(self, recipes: list[Recipe]) -> list[Recipe]:
         """By weight in the blend on the race's folds, and then by error alone."""

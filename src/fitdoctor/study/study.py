@@ -48,9 +48,8 @@ def _experiments(plan: Plan, options: Options) -> Results:
         [start] = lab.evaluate([plan.patient.start], record=True)
 
     stage("Trying remedies", 0.4, 0.55)
-    plan = replace(
-        plan, patient=replace(plan.patient, troubled=bool(training_trouble(lab, start, constant)))
-    )
+    troubled = bool(training_trouble(lab, start, constant)) if start else None
+    plan = replace(plan, patient=replace(plan.patient, troubled=troubled))
     remedies = RemedyTrials(plan, start or constant, constant)
     if start:
         remedies.run()
@@ -68,12 +67,14 @@ def _experiments(plan: Plan, options: Options) -> Results:
     with suppress(OutOfTime):
         best = treatment.single_candidate
         if best.recipe:
-            extras.single_history = lab.evaluate([best.recipe], record=True)[0].history(lab.metric)
-        extras.drift = causes.without_time(lab, start)
+            extras.single_history = lab.evaluate([best.recipe], record=True)[0].history()
+        extras.drift = causes.drift(lab, start)
         if treatment.signal:
             selection = remedies.best("feature-selection")
             selected = selection.candidate if selection else None
             extras.importance = causes.importance(lab, best, selected)
+            extras.every_row = causes.every_row(plan, best)
+            extras.few_columns = causes.few_columns(plan, best, extras.importance)
             extras.data_curve = causes.data_curve(plan, best)
         if plan.effort.complete:
             runner.pause()

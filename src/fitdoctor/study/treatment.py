@@ -9,7 +9,7 @@ from fitdoctor.core.arrays import Floats
 from fitdoctor.core.difference import finite
 from fitdoctor.core.evidence import Ingredient, Score
 from fitdoctor.core.folds import Split
-from fitdoctor.core.metrics import find_metric
+from fitdoctor.core.metrics import METRICS
 from fitdoctor.diagnosis.verdict import has_signal
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
@@ -21,9 +21,9 @@ _TAIL = 0.025
 _AVERAGING_GAIN = 0.2
 
 CROSS_FITTED = (
-    "Cross-fitted: each fold was scored by models, a blend and a calibration that were all chosen "
-    "without it. The returned model averages the folds' models and is usually somewhat better, so "
-    "the score is conservative, and its interval reaches further down than up."
+    "Cross-fitted: each fold was scored by models that did not train on it, blended and calibrated "
+    "on the other folds. The returned model averages the folds' models and is usually somewhat "
+    "better, so the score is conservative, and its interval reaches further down than up."
 )
 
 
@@ -37,12 +37,8 @@ class Treatment:
     blend_predictions: Floats
     single_predictions: Floats
     train_error: float
+    ingredients: list[Ingredient]
     signal: bool  # whether the blend beats a constant
-
-    @property
-    def ingredients(self) -> list[Ingredient]:
-        members = sorted(self.blend.members, key=lambda member: -member.weight)
-        return [Ingredient(member.recipe, member.weight) for member in members]
 
     def refit(self) -> Callable[[], tuple[Ensemble, Ensemble]]:
         """Start training on all rows. The returned function waits for the blend and the single."""
@@ -130,19 +126,46 @@ def _member(lab: Lab, candidate: Candidate, weight: float = 1, sharpness: float 
     return Member(candidate.recipe, networks, float(weight), float(sharpness))
 
 
+def _ingredients(pool: Sequence[Candidate], weights: Sequence[float]) -> list[Ingredient]:
+    ingredients = []
+    for each, weight in zip(pool, weights, strict=True):
+        penalties = [trial.penalty for trial in each.trials if trial.penalty is not None]
+        penalty = float(np.median(penalties)) if penalties else None
+        ingredients += [Ingredient(each.recipe, float(weight), penalty)] * (weight > 0)
+    return sorted(ingredients, key=lambda ingredient: -ingredient.weight)
+
+
+def _beats_constant(lab: Lab, predictions: Floats, constant: Candidate) -> bool:
+    sample, data = lab.sample, lab.data
+    # By the loss, since a good model of a rare class may never beat a constant's accuracy.
+    by_loss = sample.difference(predictions, constant.predictions, sample.loss)
+    if data.classes:
+        return has_signal(len(predictions), by_loss)
+    medians = [np.full((len(f.score), 1), np.median(data.y[f.train])) for f in lab.folds]
+    # A few huge misses can hide a signal from squared error. Wild targets count as hit by both.
+    y, wild = data.y[sample.rows, None], data.wild_targets(sample.rows)[:, None]
+    ours, theirs = (np.where(wild, y, each) for each in (predictions, np.concatenate(medians)))
+    robust = sample.difference(ours, theirs, METRICS["mae"])
+    return has_signal(len(predictions), by_loss, robust)
+
+
 def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) -> Treatment:
     """The first candidate is the constant. The start stays unless the blend beats it."""
     unique = {each.recipe: each for each in [*candidates, start] if each and not each.diverged}
     pool, sample = list(unique.values()), lab.sample
     start_index = pool.index(start) if start in pool else None
     blended, single = cross_fit(sample, pool, start_index)
-    # By log loss or RMSE, since a good model of a rare class may never beat a constant's accuracy.
-    proper = find_metric(None, lab.data.classes)
-    signal = has_signal(sample.difference(blended, candidates[0].predictions, proper))
-    if start and start.error <= sample.measure(blended).value:
+    signal = _beats_constant(lab, blended, candidates[0])
+    usual = ~lab.data.wild_targets(sample.rows)
+
+    def error(predictions: Floats) -> float:
+        return lab.metric.error(lab.data, sample.rows[usual], predictions[usual])
+
+    if start and error(start.predictions) <= error(blended):
         member, own = _member(lab, start), start.predictions
+        alone, ingredients = Ensemble([member]), _ingredients([start], [1])
         return Treatment(
-            lab, Ensemble([member]), member, start, own, own, start.train_error, signal
+            lab, alone, member, start, own, own, start.train_error, ingredients, signal
         )
 
     choice = choose(sample, pool, np.arange(len(sample.rows)), start_index)
@@ -160,5 +183,6 @@ def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) ->
         blended,
         single,
         float(choice.weights @ [each.train_error for each in pool]),
+        _ingredients(pool, choice.weights.tolist()),
         signal,
     )

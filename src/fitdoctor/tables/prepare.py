@@ -32,6 +32,7 @@ class Prepared:
     summary: DataSummary
     lines: Ints  # of the rows used, in file order
     weight: str | None = None
+    task_guessed: bool = False
 
     def labelled(self, source: object) -> Dataset:
         """A held-out table, read in the same way."""
@@ -84,6 +85,7 @@ def prepare(
         weights=None if weights is None else weights[rows],
         groups=None if group is None else _groups(used, group),
         times=None if times is None else times[rows],
+        time_column=time,
     )
 
     types = []
@@ -107,7 +109,7 @@ def prepare(
         types=types,
         dropped=dropped,
     )
-    return Prepared(dataset, schema, fitted, summary, used.lines, weight)
+    return Prepared(dataset, schema, fitted, summary, used.lines, weight, task is None)
 
 
 def labelled_rows(

@@ -103,6 +103,11 @@ class TargetColumn:
                     f"The target {self.name!r} is constant: every row has {distinct[0]:g}. "
                     "Choose a column that varies."
                 )
+            if not 1e-100 < np.abs(distinct).max() < 1e100:
+                raise InputError(
+                    f"The target {self.name!r} reaches {np.abs(distinct).max():g}; its largest "
+                    "value must lie between 1e-100 and 1e100. Change its units."
+                )
             return Target(self.name, "regression", spelling=self.reading.spelling)
         spelling = self.reading.spelling
         # In a file everything is text, but in a dataframe "1" is the label that the user chose.
