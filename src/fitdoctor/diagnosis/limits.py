@@ -1,8 +1,11 @@
 """What still limits the treated model: too little data, too little capacity, or noise."""
 
+from dataclasses import replace
+
 from fitdoctor.core.difference import Difference
 from fitdoctor.core.evidence import Finding, Forecast, Point
 from fitdoctor.diagnosis import thresholds as limit
+from fitdoctor.diagnosis.forecast import forecast
 from fitdoctor.diagnosis.verdict import is_gain
 
 
@@ -17,6 +20,17 @@ def trees_do_better(trees: Difference) -> Finding | None:
         {"gain": trees.gain},
         "Try scikit-learn's HistGradientBoosting models, or --effort thorough.",
     )
+
+
+def doubled(curve: list[Point]) -> Forecast | None:
+    """The forecast for twice the rows. More rows close a gap; they cannot beat training error."""
+    errors = [point.validation or 0.0 for point in curve]
+    expected = forecast([point.size for point in curve], errors)
+    if expected is None:
+        return None
+    floor = min(curve[-1].train or 0.0, errors[-1])
+    bounds = {name: max(getattr(expected, name), floor) for name in ("error", "high")}
+    return replace(expected, **bounds, low=max(expected.low, floor * (1 - limit.WORTHWHILE_GAIN)))
 
 
 def data_or_noise(

@@ -20,6 +20,7 @@ class Patient:
     columns: int
     numbers: int  # how many inputs are numeric
     inputs: int  # after one-hot encoding
+    classes: int
     timed: bool  # a time column is among the inputs
     wild_targets: bool
     # Training diverges, or gradients vanish or explode. None until the start is trained.

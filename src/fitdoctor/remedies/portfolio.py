@@ -9,6 +9,7 @@ from fitdoctor.core.recipe import Recipe
 from fitdoctor.remedies.catalogue import Dose, Patient, rounded
 
 _MANY_INPUTS = 100
+_MOST_PATH_WORK = 3_000_000
 _MOST_BINS = 600  # over all columns
 _PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -36,7 +37,9 @@ def networks(patient: Patient, length: float) -> list[Recipe]:
 
 
 def linear_models(patient: Patient) -> list[Recipe]:
-    """Ridge, then the lasso."""
+    """Ridge, then the lasso; or gradient descent where many classes make exact paths slow."""
+    if patient.classes > 2 and patient.classes * patient.inputs * patient.rows > _MOST_PATH_WORK:
+        return [fitted_recipe(_PORTFOLIO["linear"], patient, 1)]
     return [
         Recipe((), optimizer="path", l1_ratio=ratio, trim=patient.wild_targets, use_time=use_time)
         for ratio in (0.0, 1.0)

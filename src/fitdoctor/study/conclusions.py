@@ -20,7 +20,6 @@ from fitdoctor.core.evidence import (
 from fitdoctor.core.repeats import shared_rows
 from fitdoctor.diagnosis import data as about_data
 from fitdoctor.diagnosis import explain, leaks, limits, thresholds, training
-from fitdoctor.diagnosis.forecast import forecast
 from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, decide
 from fitdoctor.engines.encoding import MAX_LEVELS
 from fitdoctor.model.ensemble import Ensemble
@@ -95,7 +94,7 @@ def conclude(results: Results, prepared: Prepared, copies: int) -> Evidence:
         # The trees saw only some folds, so their ratio to the treated model is what carries over.
         score = replace(score, trees=score.treated * (1 - trees.gain))
     curve = extras.data_curve[0] if extras.data_curve else []
-    expected = forecast([point.size for point in curve], [point.validation or 0 for point in curve])
+    expected = limits.doubled(curve)
     rows, predictions = _judged_rows(results)
     labelled = lab.data, rows, predictions
     suspects = []

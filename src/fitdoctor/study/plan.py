@@ -59,6 +59,7 @@ def make_plan(runner: Runner, test: Dataset | None, start: Recipe | None, option
         columns=len(set(data.columns)),
         numbers=int((data.levels == 0).sum()),
         inputs=inputs,
+        classes=data.classes,
         timed=data.time_column in data.columns and len(set(data.columns)) > 1,
         wild_targets=bool(data.wild_targets(rows).any()),
     )
