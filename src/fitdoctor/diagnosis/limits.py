@@ -29,8 +29,10 @@ def doubled(curve: list[Point]) -> Forecast | None:
     if expected is None:
         return None
     floor = min(curve[-1].train or 0.0, errors[-1])
-    bounds = {name: max(getattr(expected, name), floor) for name in ("error", "high")}
-    return replace(expected, **bounds, low=max(expected.low, floor * (1 - limit.WORTHWHILE_GAIN)))
+    low = max(expected.low, floor * (1 - limit.WORTHWHILE_GAIN))  # The floor is an estimate too.
+    return replace(
+        expected, error=max(expected.error, floor), low=low, high=max(expected.high, floor)
+    )
 
 
 def data_or_noise(
