@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
-from fitdoctor.engines.compiling import entry_point
+from fitdoctor.engines.compiling import borrowed, entry_point
 from fitdoctor.engines.kernel import batches, passes, randomness
 from fitdoctor.engines.kernel.layout import (
     Examples,
@@ -45,6 +45,7 @@ def train(
 
     A negative rate computes the gradients and leaves all else as it was.
     """
+    learner, shape, scratch = borrowed(learner), borrowed(shape), borrowed(scratch)
     mode = swap_float_mode(FLUSH_DENORMALS)
     size, last = settings.batch_size, len(shape.widths) - 1
     per_epoch = (orders.shape[1] + size - 1) // size

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
-from fitdoctor.engines.compiling import entry_point
+from fitdoctor.engines.compiling import borrowed, entry_point
 from fitdoctor.engines.linear.losses import SQUARED, Problem, add_gradient, evaluate
 from fitdoctor.engines.linear.optimality import measure_slopes, penalty, relative_gap
 from fitdoctor.engines.linear.state import State
@@ -43,6 +43,7 @@ def advance(
     converged: Flags,
 ) -> None:
     """Solves for each (l1, l2) row of `penalties` in turn, filling in the last three arguments."""
+    problem, state = borrowed(problem), borrowed(state)
     scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
     is_watched = np.ones(len(coef), np.bool_)
     if not scalars.started:
