@@ -85,10 +85,12 @@ def test_groups_do_not_flatter_the_score():
     assert fitdoctor.fit(table, "y", group="person", effort="quick").verdict == "no-signal"
 
 
-def test_with_time_the_model_learns_from_the_latest_rows_too():
+@pytest.mark.parametrize("start", [None, "early_stopping=True, learning_rate=0.01"])
+def test_with_time_the_model_learns_from_the_latest_rows_too(start):
     table = linear(600, 2, 2, 0.1).assign(step=np.arange(600), late=np.arange(600) >= 560)
     table["y"] += 10 * table.late
-    report = fitdoctor.fit(table.sample(frac=1, random_state=0), "y", time="step", effort="quick")
+    shuffled = table.sample(frac=1, random_state=0)
+    report = fitdoctor.fit(shuffled, "y", time="step", start=start, effort="quick")
     assert report.score.treated > 2
     assert report.model.evaluate(table[560:])["error"] < 1.5
 

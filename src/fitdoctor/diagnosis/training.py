@@ -88,5 +88,5 @@ def overconfidence(history: History) -> Finding | None:
         f"rises from {best:.3g} to {last:.3g}, while accuracy holds ({1 - then:.1%}, then "
         f"{1 - now:.1%}).",
         {"best_step": history.best_step, "accuracy_at_best": 1 - then, "last_accuracy": 1 - now},
-        "Stop early or calibrate its probabilities. The treated model's are calibrated.",
+        "Stop early, or calibrate its probabilities, as the search does for its own models.",
     )

@@ -65,7 +65,7 @@ class Runner:
 
     def collect(self, jobs: Sequence[Job]) -> list[Trial[Network] | None]:
         """Wait for started jobs. Those that the budget cut short give None."""
-        return [self._futures[job].result() for job in jobs]
+        return [self._futures[self._stand_in(job)].result() for job in jobs]
 
     def run(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
         self.start(jobs)
@@ -74,10 +74,13 @@ class Runner:
             raise OutOfTime
         return trials
 
+    def _stand_in(self, job: Job) -> Job:
+        """Recording changes nothing else, so a recorded trial serves for both."""
+        recorded = replace(job, record=True)
+        return recorded if job not in self._futures and recorded in self._futures else job
+
     def _is_taken_up(self, job: Job) -> bool:
-        if not job.record and (recorded := replace(job, record=True)) in self._futures:
-            self._futures[job] = self._futures[recorded]  # Recording changes nothing else.
-        future = self._futures.get(job)
+        future = self._futures.get(self._stand_in(job))
         return future is not None and not (future.done() and future.result() is None)
 
     def _finish(self, job: Job) -> Trial[Network] | None:

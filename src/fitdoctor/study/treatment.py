@@ -10,6 +10,7 @@ from fitdoctor.core.difference import finite
 from fitdoctor.core.evidence import Ingredient, Score
 from fitdoctor.core.folds import Split
 from fitdoctor.core.metrics import METRICS
+from fitdoctor.core.recipe import Recipe
 from fitdoctor.diagnosis.verdict import has_signal
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
@@ -46,7 +47,9 @@ class Treatment:
         # Fold models that end in the past would be stale.
         members = [self.single, *(self.blend.members if lab.data.times is not None else ())]
         split = Split(np.arange(len(lab.data)), np.arange(1))
-        jobs = {m: lab.job(m.recipe, split, len(lab.folds)) for m in members if m.recipe}
+        jobs = {
+            m: lab.job(self._whole(m.recipe), split, len(lab.folds)) for m in members if m.recipe
+        }
         lab.runner.start(list(jobs.values()))
 
         def fresh(member: Member) -> Member:
@@ -62,6 +65,13 @@ class Treatment:
             return replace(self.blend, members=blend or self.blend.members), Ensemble([single])
 
         return finish
+
+    def _whole(self, recipe: Recipe) -> Recipe:
+        """Early stopping would set rows aside again, and the folds already say when to stop."""
+        if not recipe.early_stopping or recipe.schedule != "constant":
+            return recipe
+        stops = [t.best_epoch or recipe.epochs for t in self.lab.evaluate([recipe])[0].trials]
+        return replace(recipe, early_stopping=False, epochs=round(np.median(stops)))
 
     def cross_fitted_score(self, start: Candidate | None, constant: Candidate) -> Score:
         sample = self.lab.sample
