@@ -95,6 +95,16 @@ def test_predictions_do_not_depend_on_process_column_order_or_batch(houses, tmp_
     assert read(call("predict", result, tmp_path / "one.csv")[1]).prediction.tolist() == [before[7]]
 
 
+def test_rows_that_are_only_layout_get_no_prediction(houses, tmp_path, call):
+    header, *lines = houses[0].read_text().splitlines()
+    empty, units = "," * 8, "-,(m²),,,,,,[EUR],$"
+    messy = ["```", header, units, *lines[:9], empty, *lines[9:], empty, "```"]
+    (tmp_path / "t.csv").write_text("\n".join(messy), "utf-8")
+    _, out, notes = call("predict", houses[1], tmp_path / "t.csv")
+    assert out == call("predict", houses[1], houses[0])[1]
+    assert "Skipped 2 rows: empty (first on line 13)" in notes
+
+
 def test_new_categories_first_missing_values_and_absurd_ones_are_handled(houses):
     rows = mixed(4).assign(country="Atlantis", area=[np.nan, 1e300, -np.inf, 90], garden=None)
     predictions = houses[2].model.predict(rows)

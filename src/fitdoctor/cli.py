@@ -111,6 +111,7 @@ def predict(
 ) -> None:
     """Predict with a saved model. Writes CSV: the prediction, then class probabilities."""
     from fitdoctor.report.spreadsheet import to_csv
+    from fitdoctor.report.wording import dropped_subject
     from fitdoctor.store.folder import replace_file, result_files
     from fitdoctor.tables.read import read_table
 
@@ -121,6 +122,8 @@ def predict(
         )
     kept = [rows.verbatim(name) for name in keep or ()]
     frame = model.predict_frame(rows)
+    for skipped in rows.skipped:
+        _note(f"Skipped {dropped_subject(skipped)}: {skipped.reason}")
     for place, column in enumerate(kept):
         name = f"{column.name}_input" if column.name in frame else column.name
         frame.insert(place, name, column, allow_duplicates=True)

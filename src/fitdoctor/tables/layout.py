@@ -21,6 +21,7 @@ Record = tuple[int, list[str]]  # a line number and its cells
 HEAD_ROWS = 100
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+-]*\s*")
 RULE = r"^\s*([-=_*]{3,}\s*)?$"
+UNIT = re.compile(r"[-$€£¥%]?|\(\D*\)|\[\D*\]")
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计|总计", re.IGNORECASE)
 
 
@@ -74,10 +75,15 @@ def tidy(
     used = [i for i, name in enumerate(header) if name or not matches(cells[i], RULE).all()]
     header, cells = [header[place] for place in used], cells.select(used)
     layout = _layout_rows(header, cells)
-    if layout.any():
-        reason = f"headings or totals, not data (first on line {lines[layout][0]})"
-        skipped = [*skipped, Dropped(reason, rows=int(layout.sum()))]
-        cells, lines = cells.filter(~layout), lines[~layout]
+    # Spreadsheets leave rows of separators. With one or two columns, such a row may be data.
+    empty = blank_rows(cells) & (len(header) > 2)
+    empty &= not empty.all()
+    for flags, what in ((layout, "headings or totals, not data"), (empty, "empty")):
+        if flags.any():
+            reason = f"{what} (first on line {lines[flags][0]})"
+            skipped = [*skipped, Dropped(reason, rows=int(flags.sum()))]
+    if (unused := layout | empty).any():
+        cells, lines = cells.filter(~unused), lines[~unused]
     names = unique_names(header)
     frame = _to_frame(cells, names, decimal)
     return Table(frame, lines, cells, decimal, separator, tuple(skipped))
@@ -93,7 +99,7 @@ def blank_rows(cells: pa.Table, pattern: str = r"^\s*$", first_column: int = 0) 
 
 
 def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
-    """Repeated headers with the titles above them, rules, and a closing row of totals."""
+    """Repeated headers with the titles above them, units, rules, and a closing row of totals."""
     layout = np.zeros(len(cells), dtype=bool)
     if len(header) < 2 or not len(cells):
         return layout
@@ -103,7 +109,9 @@ def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
 
     lone = blank_rows(cells, RULE, first_column=1)
     lone_text = cells[0].filter(lone)
-    layout[lone] = matches(lone_text, r"^\s*([-=_*]{3,}\s*$|# )")
+    layout[lone] = matches(lone_text, r"^\s*([-=_*`]{3,}\s*$|# )")
+    if len(cells) > 1 and all(map(UNIT.fullmatch, row(0))) and any(row(0)):
+        layout[0] = True
     repeats = np.ones(len(cells), dtype=bool)
     for place, name in enumerate(header):
         if repeats.any():
