@@ -9,14 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
-import numba
-from threadpoolctl import threadpool_limits
-
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.job import Job, Trial
 from fitdoctor.core.metrics import Metric
 from fitdoctor.engines.engine import Engine
 from fitdoctor.engines.network import Network
+from fitdoctor.engines.threads import thread_pool
 from fitdoctor.study.progress import Progress
 
 Item = TypeVar("Item")
@@ -96,12 +94,9 @@ def running(
     data: Dataset, metric: Metric, threads: int | None, progress: Progress
 ) -> Iterator[Runner]:
     """A runner whose threads have all stopped when the block ends, by Ctrl-C too."""
-    pool = ThreadPoolExecutor(threads or numba.config.NUMBA_NUM_THREADS, "fitdoctor")
-    runner = Runner(data, metric, pool, progress)
-    # Jobs fill the cores already, and a threaded BLAS would sum in an order of its own.
-    with threadpool_limits(1, "blas"), progress.shown():
+    with progress.shown(), thread_pool(threads) as pool:
+        runner = Runner(data, metric, pool, progress)
         try:
             yield runner
         finally:
             runner.stopped.set()
-            pool.shutdown(cancel_futures=True)

@@ -1,12 +1,9 @@
 """Cross-validated L1, L2 and elastic-net paths."""
 
 import operator
-import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +16,7 @@ from fitdoctor.engines.linear.grid import choose, default_alphas, stepping_stone
 from fitdoctor.engines.linear.inputs import is_count, is_number, require
 from fitdoctor.engines.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED
 from fitdoctor.engines.linear.tracer import Effort, Stretch, Tracer
+from fitdoctor.engines.threads import thread_pool
 
 GRID_SIZE = 100
 GRID_DEPTH = 1e-3
@@ -111,7 +109,9 @@ def regularization_path(
 
     sample = Sample(loss, x, targets, weights, standardize)
     effort = Effort(float(tol), int(max_steps), NEWTON_CAPACITY)
-    with _mapper(1 if loss == SQUARED and x.size < LEAST_THREADED_SIZE else threads) as mapper:
+    alone = threads == 1 or (loss == SQUARED and x.size < LEAST_THREADED_SIZE)
+    with thread_pool(threads) as pool:
+        mapper: Mapper = map if alone else pool.map
         design_of = sample.designer(splits, mapper)
         design = design_of(np.arange(len(x)))
         default = default_alphas(loss, design, l1_ratio, GRID_SIZE, GRID_DEPTH)
@@ -154,19 +154,3 @@ def _summarise(alphas: Floats, losses: Floats) -> dict[str, Any]:
         "best_index": best,
         "one_se_index": one_se,
     }
-
-
-@contextmanager
-def _mapper(threads: int | None) -> Iterator[Mapper]:
-    """A `map` over threads. BLAS is held to one, since its sums depend on how many it has."""
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        yield map if threads == 1 else pool.map
-
-
-@cache
-def _blas() -> Any:
-    """The loaded BLAS libraries, found once: that takes longer than a small path."""
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

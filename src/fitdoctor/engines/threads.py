@@ -1,0 +1,29 @@
+"""A pool of threads whose results do not depend on how many there are."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numba
+
+
+@contextmanager
+def thread_pool(threads: int | None) -> Iterator[ThreadPoolExecutor]:
+    """One thread per core by default. BLAS is held to one, since its sums depend on how many."""
+    with _blas().limit(limits=1):
+        pool = ThreadPoolExecutor(threads or numba.config.NUMBA_NUM_THREADS, "fitdoctor")
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _blas() -> Any:
+    """The loaded BLAS libraries, found once: that takes longer than a small job."""
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
