@@ -1,5 +1,6 @@
 """The values that the kernel is handed, and where things lie in their flat buffers."""
 
+import math
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
@@ -87,7 +88,7 @@ def padded(width: int) -> int:
 
 def zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     room = np.zeros(size + LANES, np.float32)
     skip = -room.ctypes.data // 4 % LANES
     return room[skip : skip + size].reshape(shape)
