@@ -28,8 +28,8 @@ import numpy as np
 
 SHAPES = [(442, 10), (20_000, 200), (200, 5_000), (1_000, 2_000)]
 ACCURACY = 1e-6
-# A peer's run is stopped at this multiple of fitdoctor's time, which bounds its own from below.
-PATIENCE = 6
+# A peer's run is stopped at this multiple of fitdoctor's time.
+PATIENCE = 20
 LEAST_PATIENCE_SECONDS = 2.0
 
 
@@ -187,7 +187,7 @@ def run_peer(name, file):
 
 
 def measure_peer(python, name, file, patience):
-    """The fastest accurate run. If none ends in time, `patience` is a lower bound."""
+    """The fastest accurate run. If one is stopped, a perfect use of all cores is the bound."""
     command = [python, __file__, "--peer", name, str(file)]
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
     runs, lines = [], queue.Queue()
@@ -206,7 +206,7 @@ def measure_peer(python, name, file, patience):
                 runs += [run] if run else []
                 run = lines.get(timeout=patience)
         except queue.Empty:
-            runs.append({"seconds": patience, "excess": None})
+            runs.append({"seconds": patience / os.cpu_count(), "excess": None})
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

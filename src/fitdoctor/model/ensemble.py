@@ -10,6 +10,8 @@ from fitdoctor.core.metrics import sharpen
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.engines.network import Network, as_predictions
 
+_LOGIT_RANGE = 20.0
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -17,11 +19,19 @@ class Member:
     networks: Sequence[Network]
     weight: float = 1.0
     sharpness: float = 1.0  # multiplies logits: the inverse of a temperature
+    bounds: tuple[float, float] | None = None  # on each network's value, for regression
 
     def predict(self, x: Floats, rows: Ints) -> Floats:
         # Averaging logits, not probabilities, keeps the sharpness that was calibrated.
-        outputs = sum(network.outputs(x, rows) for network in self.networks)
-        return as_predictions(np.asarray(outputs) * (self.sharpness / len(self.networks)))
+        outputs = sum(self._tamed(network.outputs(x, rows)) for network in self.networks)
+        return as_predictions(np.asarray(outputs) / len(self.networks))
+
+    def _tamed(self, outputs: Floats) -> Floats:
+        """A rare row can wake a unit that slept through training. It must not outvote the rest."""
+        if outputs.shape[1] == 1:
+            return outputs.clip(*self.bounds) if self.bounds else outputs
+        logits = (outputs - outputs.max(axis=1, keepdims=True)) * self.sharpness
+        return logits.clip(min=-_LOGIT_RANGE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,7 @@ class _Member:
     networks: list[_Network]
     weight: float
     sharpness: float
+    bounds: tuple[float, float] | None
 
 
 @dataclass
@@ -76,7 +77,7 @@ def to_bytes(model: Model) -> bytes:
 
     def ensemble(source: Ensemble) -> _Ensemble:
         members = [
-            _Member(m.recipe, list(map(network, m.networks)), m.weight, m.sharpness)
+            _Member(m.recipe, list(map(network, m.networks)), m.weight, m.sharpness, m.bounds)
             for m in source.members
         ]
         return _Ensemble(members, source.sharpness)
@@ -113,7 +114,7 @@ def from_bytes(content: bytes) -> Model:
 
     def ensemble(source: _Ensemble) -> Ensemble:
         members = [
-            Member(m.recipe, list(map(network, m.networks)), m.weight, m.sharpness)
+            Member(m.recipe, list(map(network, m.networks)), m.weight, m.sharpness, m.bounds)
             for m in source.members
         ]
         return Ensemble(members, source.sharpness)

@@ -133,7 +133,11 @@ def _member(lab: Lab, candidate: Candidate, weight: float = 1, sharpness: float 
     # With a time column the first fold is the latest, and the others are older versions of it.
     trials = candidate.trials if lab.data.times is None else candidate.trials[:1]
     networks = [trial.model for trial in trials]
-    return Member(candidate.recipe, networks, float(weight), float(sharpness))
+    bounds = None
+    if not lab.data.classes and candidate.recipe and candidate.recipe.hidden:
+        least, most = float(lab.data.y[lab.rows].min()), float(lab.data.y[lab.rows].max())
+        bounds = 2 * least - most, 2 * most - least
+    return Member(candidate.recipe, networks, float(weight), float(sharpness), bounds)
 
 
 def _ingredients(pool: Sequence[Candidate], weights: Sequence[float]) -> list[Ingredient]:
