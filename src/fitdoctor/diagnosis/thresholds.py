@@ -17,7 +17,7 @@ EXPLODING = 1e3  # the length of a layer's first gradient, with inputs and targe
 
 OVERCONFIDENT_RISE = 0.10  # of validation log loss above its minimum
 ACCURACY_KEPT = 0.01  # the rise in error rate that still counts as none
-NEARLY_EXACT = 0.02  # error over the constant's, below which noise is not worth naming
+NEARLY_EXACT = 0.005  # error over the constant's, below which no limit is worth naming
 DRIFT = 0.10  # the gain from shuffling time
 
 LEAK_NUMBERS = 0.995  # the share of the target's variation that one column explains
