@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fitdoctor.core.recipe import Recipe
 
 FORMAT = 1
+LIKE_AN_ID = "looks like an id"  # begins the reason for dropping such a column
 MORE_DATA = "more-data"  # the one remedy that changes no recipe
 
 Verdict = Literal["overfit", "underfit", "good", "improving", "unstable", "no-signal", "unknown"]

@@ -1,8 +1,12 @@
 """Values so far from all others that they are most likely typing errors or codes such as -999."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from fitdoctor.core.arrays import Flags, Floats
+
+Bound = TypeVar("Bound", float, Floats)
 
 FENCE = 10  # in widths of the range that holds all but the outermost 1% of the distinct values
 _FEWEST_DISTINCT = 12
@@ -21,6 +25,11 @@ def fences(ordered: Floats) -> tuple[Floats, Floats]:
     )
     reach = np.where(top + 1 >= _FEWEST_DISTINCT, FENCE * (high - low), np.inf)
     return low - reach, high + reach
+
+
+def widened(least: Bound, most: Bound) -> tuple[Bound, Bound]:
+    """How far a value may leave the range that was trained on: by that range's width."""
+    return 2 * least - most, 2 * most - least
 
 
 def wild(values: Floats) -> Flags:

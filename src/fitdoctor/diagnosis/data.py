@@ -5,9 +5,10 @@ import numpy as np
 from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.difference import Difference
-from fitdoctor.core.evidence import DataSummary, Finding
+from fitdoctor.core.evidence import LIKE_AN_ID, DataSummary, Finding
 from fitdoctor.core.folds import spaced
 from fitdoctor.core.outliers import fences
+from fitdoctor.core.phrases import listing
 from fitdoctor.diagnosis import thresholds as limit
 
 _FENCE_ROWS = 50_000
@@ -19,8 +20,7 @@ def wild_values(data: Dataset, lines: Ints) -> list[Finding]:
 
     def where(flags: Flags) -> tuple[str, list[int]]:
         rows = lines[flags].tolist()
-        shown = ", ".join(map(str, rows[:5])) + f" and {len(rows) - 5:,} more" * (len(rows) > 5)
-        return f"{'row' if len(rows) == 1 else 'rows'} {shown}", rows[:100]
+        return f"{'row' if len(rows) == 1 else 'rows'} {listing(rows, 5)}", rows[:100]
 
     findings = []
     if (targets := data.wild_targets(np.arange(len(data)))).any():
@@ -70,7 +70,7 @@ def identifiers(summary: DataSummary) -> list[Finding]:
             "A model could only memorise it.",
         )
         for dropped in summary.dropped
-        if dropped.reason.startswith("looks like an id")
+        if dropped.reason.startswith(LIKE_AN_ID)
     ][:10]
 
 

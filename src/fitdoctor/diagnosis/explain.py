@@ -1,6 +1,7 @@
 """A verdict in words: what it rests on, and what to do next."""
 
 from fitdoctor.core.evidence import MORE_DATA, Finding, Score, Verdict
+from fitdoctor.core.phrases import number
 from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, judge
 
@@ -21,7 +22,7 @@ def summarise(
         return f"The start does not train properly: {reasons}."
     if verdict == "no-signal":
         return "Nothing that was tried predicts the target clearly better than a constant guess."
-    errors = f"{_number(exam.train)} on training rows and {_number(exam.validation)} on unseen ones"
+    errors = f"{number(exam.train)} on training rows and {number(exam.validation)} on unseen ones"
     if cure:
         change = _CURES.get(cure.remedy, f"Setting {cure.setting}")
         gain = _share(cure.difference.gain)
@@ -80,7 +81,3 @@ def next_step(verdict: Verdict, findings: list[Finding], score: Score, partial: 
 
 def _share(share: float) -> str:
     return "over 99%" if share > 0.99 else f"{share:.0%}"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= value < 1e7 else f"{value:.4g}"

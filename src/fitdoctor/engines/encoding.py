@@ -16,7 +16,7 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import spaced
-from fitdoctor.core.outliers import fences
+from fitdoctor.core.outliers import fences, widened
 from fitdoctor.core.recipe import Scaling
 from fitdoctor.engines.kernel import layout
 from fitdoctor.engines.kernel.lanes import LANES
@@ -114,9 +114,8 @@ def learn_encoder(data: Dataset, rows: Ints, scaling: Scaling, bins: int) -> Enc
     numbers = slots[is_number]
     softness = _SOFT_LIMIT**-2 if scaling == "robust" else 0.0
 
-    # A number may leave the range that was trained on by that range's width, and no more.
     least, most = ((quantile(end) - centre)[numbers] / spread[numbers] for end in (0, 1))
-    bounds = 2 * least - most, 2 * most - least
+    bounds = widened(least, most)
     blocks = [_block(numbers, centre[numbers], 1 / spread[numbers], *bounds, softness)]
     if bins > 1:
         blocks += [_bins(slot, values[slot, : present[slot]], bins) for slot in numbers]

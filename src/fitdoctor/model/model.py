@@ -7,7 +7,7 @@ import pandas as pd
 
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.metrics import METRICS, find_metric
+from fitdoctor.core.metrics import METRICS
 from fitdoctor.model.ensemble import Ensemble
 from fitdoctor.tables.prepare import labelled_rows
 from fitdoctor.tables.read import read_table
@@ -50,7 +50,7 @@ class Model:
 
     def predict_frame(self, rows: object) -> pd.DataFrame:
         """A column "prediction", then "probability_<class>" for each class."""
-        predictions = self._predictions(self.schema.matrix(read_table(rows)))
+        predictions = self._predictions(self.schema.matrix(rows))
         names = [f"probability_{label}" for label in self.target.classes]
         frame = pd.DataFrame(predictions[:, : len(names)], columns=names)
         frame.insert(0, "prediction", self._decide(predictions))
@@ -66,9 +66,8 @@ class Model:
             for metric in METRICS.values()
             if metric.for_classes == bool(data.classes)
         }
-        metric = find_metric(self.metric, data.classes).name
         counts = {"rows": len(data), "rows_skipped": len(table) - len(data)}
-        return {"metric": metric, "error": errors[metric]} | counts | errors
+        return {"metric": self.metric, "error": errors[self.metric]} | counts | errors
 
     def _predictions(self, x: Floats) -> Floats:
         predictions = np.empty((len(x), len(self.target.classes) or 1))

@@ -1,11 +1,11 @@
 """Numbers, names and phrases, spelled alike in the terminal and on the page."""
 
 import re
-from collections.abc import Sequence
 
 from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Evidence, Outcome, Score, Verdict
+from fitdoctor.core.phrases import listing as listing
+from fitdoctor.core.phrases import number as number
 
-MISSING = "n/a"
 PARTIAL = "The budget ran out before the study finished."
 
 VERDICTS: dict[Verdict, str] = {
@@ -35,22 +35,8 @@ def shortened(text: str, length: int = 40) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
-def listing(items: Sequence[str], most: int) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def number(value: float | None, sign: str = "") -> str:
-    """Four significant digits; whole numbers in full, up to where they stop being readable."""
-    if value is None:
-        return MISSING
-    if isinstance(value, int) or 1e3 <= abs(value) < 1e7:
-        return f"{value:{sign},.0f}"
-    return f"{value:{sign}.4g}" if value else "0"
 
 
 def percent(share: float, sign: str = "") -> str:

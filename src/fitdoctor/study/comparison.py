@@ -37,10 +37,7 @@ def cross_validate(
         runner.progress.stage("Training", 1)
         candidates, constant = lab.evaluate(recipes, record=curves), lab.constant()
 
-    def loss(candidate: Candidate) -> float:
-        return lab.sample.measure(candidate.predictions, lab.sample.loss).value
-
-    blown_up = BLOW_UP * loss(constant)
+    blown_up = BLOW_UP * lab.loss(constant)
 
     def row(candidate: Candidate) -> dict[str, object]:
         stops = [trial.best_epoch for trial in candidate.trials if trial.best_epoch]
@@ -50,7 +47,7 @@ def cross_validate(
             "cv_loss": candidate.error,
             "standard_error": candidate.error * level.relative_error,
             "train_loss": np.inf if candidate.diverged else candidate.train_error,
-            "diverged": candidate.diverged or loss(candidate) > blown_up,
+            "diverged": candidate.diverged or lab.loss(candidate) > blown_up,
             "parameters": candidate.trials[0].model.size,
             "best_epoch": np.median(stops) if stops else np.nan,
             "metric": metric.name,

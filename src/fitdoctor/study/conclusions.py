@@ -63,7 +63,7 @@ def training_trouble(
     history = start.history() if start else None
     if not start or not history:
         return []
-    guessing = lab.sample.measure(constant.predictions, lab.sample.loss).value
+    guessing = lab.loss(constant)
     diverged = training.divergence(history, guessing, start.diverged)
     trouble = list(filter(None, [training.gradient_trouble(history), diverged]))
     return trouble if cures is None else training.what_matters(trouble, history, guessing, cures)

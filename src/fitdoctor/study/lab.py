@@ -168,6 +168,9 @@ class Lab:
         trials = iter(self.runner.run(jobs))
         return [self.gather(recipe, [next(trials) for _ in splits]) for recipe, splits in plans]
 
+    def loss(self, candidate: Candidate) -> float:
+        return self.sample.measure(candidate.predictions, self.sample.loss).value
+
     def constant(self) -> Candidate:
         return self.gather(None, [self.runner.engine.constant(fold) for fold in self.folds])
 

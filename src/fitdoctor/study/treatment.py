@@ -10,6 +10,7 @@ from fitdoctor.core.difference import finite
 from fitdoctor.core.evidence import Ingredient, Score
 from fitdoctor.core.folds import Split
 from fitdoctor.core.metrics import METRICS
+from fitdoctor.core.outliers import widened
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.diagnosis.verdict import has_signal
 from fitdoctor.model.ensemble import Ensemble, Member
@@ -136,7 +137,7 @@ def _member(lab: Lab, candidate: Candidate, weight: float = 1, sharpness: float 
     bounds = None
     if not lab.data.classes and candidate.recipe and candidate.recipe.hidden:
         least, most = float(lab.data.y[lab.rows].min()), float(lab.data.y[lab.rows].max())
-        bounds = 2 * least - most, 2 * most - least
+        bounds = widened(least, most)
     return Member(candidate.recipe, networks, float(weight), float(sharpness), bounds)
 
 

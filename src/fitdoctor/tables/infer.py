@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
-from fitdoctor.core.evidence import Column, Dropped
+from fitdoctor.core.evidence import LIKE_AN_ID, Column, Dropped
 from fitdoctor.tables.cells import PLAIN, Cells, Reading, Spelling, is_boolean
 from fitdoctor.tables.dates import PARTS, date_slots
 from fitdoctor.tables.schema import Field, number_blocks
 from fitdoctor.tables.table import Table
 
 EMPTY, CONSTANT = "empty", "one value only"
-COUNTER = "looks like an id: it counts the rows"
-DISTINCT = "looks like an id: nearly every row has its own value"
+COUNTER = f"{LIKE_AN_ID}: it counts the rows"
+DISTINCT = f"{LIKE_AN_ID}: nearly every row has its own value"
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr)\.?$|^id[\W_]|^unnamed: \d+$|编号$|序号$"

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fitdoctor.core import phrases
 from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
@@ -111,8 +112,7 @@ def fold(text: str) -> str:
 
 
 def listing(items: Sequence[object], limit: int = 5) -> str:
-    shown = ", ".join(map(repr, items[:limit]))
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+    return phrases.listing(items, limit, repr)
 
 
 def _fold_name(name: str) -> str:

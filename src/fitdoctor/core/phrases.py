@@ -1,0 +1,19 @@
+"""Numbers and lists, spelled alike in messages, in the terminal and on the page."""
+
+from collections.abc import Callable, Sequence
+
+MISSING = "n/a"
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """Four significant digits; whole numbers in full, up to where they stop being readable."""
+    if value is None:
+        return MISSING
+    if isinstance(value, int) or 1e3 <= abs(value) < 1e7:
+        return f"{value:{sign},.0f}"
+    return f"{value:{sign}.4g}" if value else "0"
+
+
+def listing(items: Sequence[object], most: int, spell: Callable[[object], str] = str) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(spell, items[:most])) + rest
