@@ -35,6 +35,8 @@ _HOMES = {
     "Recipe": "core.recipe",
     "Report": "report.report",
     "compare": "api",
+    "diagnose": "diagnosing",
+    "diagnose_logs": "diagnosing",
     "fit": "api",
     "load": "api",
     "regularization_path": "engines.linear",

@@ -92,4 +92,12 @@ def test_format_1_still_opens(tmp_path):
     np.testing.assert_allclose(
         report.model.predict(FORMAT_1 / "rows.csv"), expected.prediction, rtol=1e-5
     )
-    assert report.to_dict() == json.loads((FORMAT_1 / "report.json").read_text())
+    saved = json.loads((FORMAT_1 / "report.json").read_text())
+    assert restricted(report.to_dict(), saved) == saved
+
+
+def restricted(value, like):
+    """Without the fields that later versions added."""
+    if isinstance(like, dict):
+        return {key: restricted(value[key], part) for key, part in like.items()}
+    return value

@@ -7,13 +7,16 @@ training diverged or nothing was measured, is None and never NaN.
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from fitdoctor.core.layers import Flow, LayerReading
 from fitdoctor.core.recipe import Recipe
+from fitdoctor.core.runs import Run
 
 FORMAT = 1
 LIKE_AN_ID = "looks like an id"  # begins the reason for dropping such a column
 MORE_DATA = "more-data"  # the one remedy that changes no recipe
 
 Verdict = Literal["overfit", "underfit", "good", "improving", "unstable", "no-signal", "unknown"]
+Subject = Literal["table", "estimator", "module", "batch", "live", "log"]
 Outcome = Literal["helped", "hurt", "no-effect", "inconclusive", "not-applicable", "not-run"]
 
 
@@ -27,10 +30,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class History:
-    """Losses during training, in evaluation mode and without any penalty, averaged over folds."""
+    """Losses during training. A study's are in evaluation mode, unpenalised, and fold means."""
 
     metric: str
-    steps: list[int]  # epochs completed, not evenly spaced
+    steps: list[int]  # completed, in `unit`; not evenly spaced
     train: list[float | None]
     validation: list[float | None]
     best_step: int | None
@@ -38,6 +41,8 @@ class History:
     last_value: float | None
     gradient_norms: list[list[float | None]]  # (steps, layers), input layer first
     mistakes: list[float | None] = field(default_factory=list)  # share misclassified in validation
+    unit: str = "epoch"  # or "step"
+    train_steps: list[int] | None = None  # where `train` was not measured at `steps`
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,16 @@ class ColumnUse:
 
 
 @dataclass(frozen=True)
+class LassoPath:
+    """A linear model's weights as its L1 penalty falls, on standardised inputs."""
+
+    penalties: list[float]  # falling
+    weights: dict[str, list[float]]  # of the first features to enter
+    used: list[int]  # how many features have a weight at each penalty
+    best: float  # the penalty with the lowest validation loss
+
+
+@dataclass(frozen=True)
 class Suspect:
     """A row whose label the out-of-fold predictions cast doubt on."""
 
@@ -167,6 +182,13 @@ class Evidence:
     suspects: list[Suspect] = field(default_factory=list)  # most suspect first
     rows_examined: int = 0  # for suspects
     settings: dict[str, Any] = field(default_factory=dict)  # the options that reproduce the run
-    partial: bool = False  # the budget ran out before the study did
+    partial: bool = False  # the budget or Ctrl-C ended the study
     model_id: str | None = None  # a digest of the saved model
+    subject: Subject = "table"  # what was examined: `fit`, `treat`, `checkup`, `watch`, `diagnose`
+    lasso_path: LassoPath | None = None
+    changes: dict[str, Any] = field(default_factory=dict)  # made to a user's own model
+    snippet: str = ""  # Python that applies those changes without fitdoctor
+    layers: list[LayerReading] = field(default_factory=list)  # on one batch
+    flow: Flow | None = None
+    run: Run | None = None
     format: int = FORMAT

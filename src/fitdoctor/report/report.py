@@ -5,17 +5,17 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import pandas as pd
 
 from fitdoctor.core.evidence import Effect, Evidence, Finding, History, Score, Verdict
-from fitdoctor.model.model import Model
-from fitdoctor.report.spreadsheet import to_csv
 from fitdoctor.store import folder as store
-from fitdoctor.store.model_file import model_id, to_bytes
-from fitdoctor.tables.target import Label
+
+# A report on a log needs no table and no model, and their imports take most of a second.
+if TYPE_CHECKING:
+    from fitdoctor.model.model import Model
+    from fitdoctor.tables.target import Label
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,14 +23,17 @@ class Report:
     """What a study found, and the treated model. Printing it gives the summary."""
 
     evidence: Evidence
-    model: Model | None = None
+    model: Any = None  # a `fitdoctor.Model`, or the user's own estimator or module, treated
+    weights: bytes | None = None  # a module's state, in the safetensors format
 
     @classmethod
-    def of(cls, evidence: Evidence, model: Model) -> "Report":
+    def of(cls, evidence: Evidence, model: "Model") -> "Report":
         """A report whose evidence names this model."""
+        from fitdoctor.store.model_file import model_id, to_bytes
+
         return cls(replace(evidence, model_id=model_id(to_bytes(model))), model)
 
-    def relabelled(self, labels: Sequence[Label]) -> "Report":
+    def relabelled(self, labels: Sequence["Label"]) -> "Report":
         """For a study of the class codes 0, 1, 2, ...: the same report in terms of their labels."""
         model, data = self.model, self.evidence.data
         assert model and data
@@ -81,9 +84,20 @@ class Report:
         """Write the result folder. An earlier result in it is kept; this returns where."""
         extras = {store.PAGE: self.to_html().encode()}
         if self.evidence.suspects:
+            import pandas as pd
+
+            from fitdoctor.report.spreadsheet import to_csv
+
             suspects = pd.DataFrame(map(vars, self.evidence.suspects))
             extras[store.SUSPECTS] = to_csv(suspects).encode()
-        return store.write(Path(folder), self.evidence, self.model, extras)
+        if self.weights:
+            extras[store.WEIGHTS] = self.weights
+        model = None
+        if self.evidence.model_id:
+            from fitdoctor.store.model_file import to_bytes
+
+            model = to_bytes(self.model)
+        return store.write(Path(folder), self.evidence, model, extras)
 
     def __rich__(self) -> Any:
         from fitdoctor.report.terminal import summary

@@ -10,16 +10,18 @@ import tempfile
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
-from safetensors import SafetensorError
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import FORMAT, Evidence
-from fitdoctor.model.model import Model
-from fitdoctor.store import model_file
+
+if TYPE_CHECKING:
+    from fitdoctor.model.model import Model
 
 REPORT, PAGE, SUSPECTS = "report.json", "report.html", "suspects.csv"
+WEIGHTS = "weights.safetensors"  # of a user's own network
 EARLIER = "earlier"
 _MODEL_FILES = f"model-{'[0-9a-f]' * 16}.safetensors"
 
@@ -43,17 +45,17 @@ def check_writable(folder: Path) -> None:
 
 
 def result_files(folder: Path) -> list[Path]:
-    named = [folder / name for name in (REPORT, PAGE, SUSPECTS)]
+    named = [folder / name for name in (REPORT, PAGE, SUSPECTS, WEIGHTS)]
     return [path for path in (*named, *folder.glob(_MODEL_FILES)) if path.exists()]
 
 
 def write(
-    folder: Path, evidence: Evidence, model: Model | None, extras: Mapping[str, bytes]
+    folder: Path, evidence: Evidence, model: bytes | None, extras: Mapping[str, bytes]
 ) -> Path | None:
     """Returns where an earlier result went, if there was one."""
     check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    files = {_model_name(evidence): model_file.to_bytes(model)} if model else {}
+    files = {_model_name(evidence): model} if model else {}
     files |= {REPORT: to_json(evidence), **extras}
     displaced = result_files(folder)
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
@@ -103,7 +105,11 @@ def _model_name(evidence: Evidence) -> str:
     return f"model-{evidence.model_id}.safetensors"
 
 
-def read(folder: Path) -> tuple[Evidence, Model | None]:
+def read(folder: Path) -> tuple[Evidence, "Model | None"]:
+    from safetensors import SafetensorError
+
+    from fitdoctor.store import model_file
+
     if not (folder / REPORT).is_file():
         raise InputError(
             f"{folder} is not a result folder: it has no {REPORT}. Give one that `fit` wrote."

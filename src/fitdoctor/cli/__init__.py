@@ -1,0 +1,47 @@
+"""The `fitdoctor` command: arguments in, text out. Results go to stdout, progress to stderr."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import fitdoctor
+from fitdoctor.cli.fit import demo, fit
+from fitdoctor.cli.predict import evaluate, predict
+from fitdoctor.cli.shared import note
+from fitdoctor.core.errors import InputError, MissingExtra
+
+app = typer.Typer(
+    help="Finds out why a model does not generalise, and which remedy fixes it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (fit, predict, evaluate, demo):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fitdoctor {fitdoctor.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, MissingExtra, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(2)

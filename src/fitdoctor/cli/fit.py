@@ -1,0 +1,70 @@
+"""`fitdoctor fit` and `fitdoctor demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fitdoctor
+from fitdoctor.cli.shared import Json, Out, Table, column, deliver
+
+
+def fit(
+    table: Table,
+    target: Annotated[str, column("The column to predict.")],
+    group: Annotated[str | None, column("Rows that share its value are never split.")] = None,
+    time: Annotated[str | None, column("Train on earlier rows, score on later ones.")] = None,
+    ignore: Annotated[list[str] | None, column("Leave it out. May be repeated.")] = None,
+    weight: Annotated[str | None, column("Weight the rows by it.")] = None,
+    task: Annotated[str | None, Option(help="regression or classification.")] = None,
+    metric: Annotated[
+        str | None,
+        Option(help="rmse, mse, mae, r2; log_loss, accuracy, balanced_accuracy, auc, brier."),
+    ] = None,
+    test: Annotated[
+        str | None, Option(metavar="TABLE", help="Held-out rows for the headline score.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        Option(metavar="RECIPE", help='The model to diagnose, as "hidden=(256, 256), epochs=50".'),
+    ] = None,
+    effort: Annotated[str, Option(help="quick, normal or thorough.")] = "normal",
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="Return the best model found by then.")
+    ] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same result.")] = 0,
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    out: Out = Path("fitdoctor-result"),
+    json: Json = False,
+) -> None:
+    """Diagnose a network on a table, try the remedies, and save the treated model."""
+    from fitdoctor.store.folder import check_writable
+
+    check_writable(out)
+    report = fitdoctor.fit(
+        table,
+        target,
+        group=group,
+        time=time,
+        ignore=ignore or (),
+        weight=weight,
+        task=task,
+        metric=metric,
+        test=test,
+        start=start,
+        effort=effort,
+        budget=budget,
+        seed=seed,
+        threads=threads,
+        progress=True,
+    )
+    deliver(report, out, json)
+
+
+def demo(out: Out = Path("fitdoctor-demo"), json: Json = False) -> None:
+    """Run `fit` on the diabetes table that scikit-learn ships."""
+    from sklearn.datasets import load_diabetes
+
+    table = load_diabetes(as_frame=True, scaled=False).frame
+    table = table.rename(columns={"target": "progression"})
+    deliver(fitdoctor.fit(table, "progression", progress=True), out, json)

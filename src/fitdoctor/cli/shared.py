@@ -1,0 +1,52 @@
+"""The arguments and the output that several commands have in common."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import fitdoctor
+from fitdoctor.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fitdoctor import Model, Report
+
+# Text, not Path, so that messages quote the name as it was typed.
+Table = Annotated[str, Argument(help="A CSV, TSV, Parquet or Excel file.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `fit` wrote.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where to save. An earlier result there is kept.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of the summary.")]
+Single = Annotated[bool, Option("--single", help="Use the best single network, not the blend.")]
+
+
+def column(help: str) -> typer.models.OptionInfo:
+    return Option(metavar="COL", help=help)
+
+
+def saved_model(folder: Path, single: bool) -> "Model":
+    model = fitdoctor.load(folder).model
+    if model is None:
+        raise InputError(f"{folder} holds a report but no model. Give a folder that `fit` wrote.")
+    return model.single if single else model
+
+
+def deliver(report: "Report", out: Path, json: bool) -> None:
+    from rich.console import Console
+
+    earlier = report.save(out)
+    if json:
+        sys.stdout.buffer.write(report.to_json().encode())
+    else:
+        Console().print(report)
+    sys.stdout.flush()
+    note(f"Saved in {out}. The full report is {out / 'report.html'}", "\n")
+    if earlier:
+        note(f"The earlier result is now in {earlier}")
+
+
+def note(text: str, before: str = "") -> None:
+    from fitdoctor.report.wording import printable
+
+    print(before + printable(text), file=sys.stderr)

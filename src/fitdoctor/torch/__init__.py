@@ -1,0 +1,37 @@
+"""Diagnoses and treats PyTorch models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fitdoctor.core.errors import needs_extra
+
+with needs_extra("torch", "fitdoctor.torch"):
+    import torch  # noqa: F401
+
+if TYPE_CHECKING:
+    pass
+
+__all__: list[str] = []
+
+# Imported on first use, so that a training loop that only watches loads no study.
+_HOMES = {
+    "Dropout": "dropout",
+    "EarlyStopping": "stopping",
+    "checkup": "checking",
+    "decay_groups": "penalties",
+    "l1_penalty": "penalties",
+    "l2_penalty": "penalties",
+    "proximal_l1": "penalties",
+    "treat": "treating",
+    "watch": "watching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fitdoctor.torch' has no attribute {name!r}")
+    return getattr(import_module(f"fitdoctor.torch.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

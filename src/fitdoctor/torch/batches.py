@@ -1,0 +1,68 @@
+"""How a user's batch is handed to their model and their loss."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from fitdoctor.core.errors import InputError
+
+Loss = Callable[[Any, Any], Tensor]
+
+TARGET_KEYS = ("labels", "label", "targets", "target", "y")
+
+
+class Batch(NamedTuple):
+    """The loss is `loss(model(*inputs, **keywords), target)`."""
+
+    inputs: tuple[Any, ...]
+    keywords: dict[str, Any]
+    target: Any
+
+    def through(self, model: Callable[..., Any]) -> Any:
+        return model(*self.inputs, **self.keywords)
+
+
+def as_batch(given: Any, model: nn.Module) -> Batch:
+    """A tuple ends with its target, and a dict has it under a usual name."""
+    if isinstance(given, Mapping):
+        key = next((key for key in TARGET_KEYS if key in given), None)
+        if key is None:
+            raise InputError(
+                f"A dict batch needs its target under one of the keys {', '.join(TARGET_KEYS)}; "
+                f"this one has {', '.join(map(str, given))}."
+            )
+        return _call(model, [{k: v for k, v in given.items() if k != key}], given[key])
+    if not isinstance(given, tuple | list) or len(given) < 2:
+        raise InputError(
+            "A batch must be (inputs, targets), (input, input, ..., targets) or a dict; got "
+            f"{type(given).__name__}. For an autoencoder, give the inputs twice."
+        )
+    return _call(model, list(given[:-1]), given[-1])
+
+
+def _call(model: nn.Module, inputs: list[Any], target: Any) -> Batch:
+    """A dict or tuple of inputs is spread out if `forward` takes it so."""
+    [first, *others], forward = inputs, inspect.signature(model.forward)
+
+    def takes(*inputs: Any, **keywords: Any) -> bool:
+        try:
+            forward.bind(*inputs, **keywords)
+        except TypeError:
+            return False
+        return True
+
+    if not others and isinstance(first, Mapping):
+        if takes(**first):
+            return Batch((), dict(first), target)
+        return Batch(tuple(first.values()) if len(first) == 1 else (dict(first),), {}, target)
+    if not others and isinstance(first, tuple | list) and not takes(first):
+        return Batch(tuple(first), {}, target)
+    return Batch(tuple(inputs), {}, target)
+
+
+def for_loss(output: Any, loss: Loss) -> Any:
+    """PyTorch's own losses need the logits out of an output such as those of `transformers`."""
+    is_torch = (getattr(loss, "__module__", None) or "").startswith("torch.")
+    return getattr(output, "logits", output) if is_torch else output
