@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+
 
 @dataclass(frozen=True)
 class Run:
@@ -11,3 +15,35 @@ class Run:
     format: str  # such as "Lightning CSV", "arrays" or "live"
     series: dict[str, str] = field(default_factory=dict)  # the log's name for each role
     notes: list[str] = field(default_factory=list)  # on how it was read, such as joined restarts
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The readings of one quantity. NaN or infinity is a reading, never a gap."""
+
+    steps: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # in order; may repeat
+    values: Floats = field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class MetricCurve:
+    """A score on the validation set, other than the loss."""
+
+    name: str
+    curve: Curve
+    higher_is_better: bool
+    chance: float | None = None  # what guessing would score, where that is known
+
+
+@dataclass(frozen=True, eq=False)
+class RunCurves:
+    """All that the rules see of a run. Either loss may be empty."""
+
+    train: Curve
+    validation: Curve
+    metrics: tuple[MetricCurve, ...] = ()  # the one that matters most comes first
+    unit: str = "epoch"  # of every curve's steps; or "step"
+    target_loss: float | None = None  # a validation loss that is known to be within reach
