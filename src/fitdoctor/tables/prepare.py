@@ -12,6 +12,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Column, DataSummary, Dropped
 from fitdoctor.tables.cells import PLAIN, Cells
+from fitdoctor.tables.frames import FrameColumn, frame_columns, typed_frame
 from fitdoctor.tables.infer import COUNTER, DISTINCT, Profile, profile_columns
 from fitdoctor.tables.layout import blank_rows
 from fitdoctor.tables.read import Table, read_table
@@ -33,10 +34,18 @@ class Prepared:
     lines: Ints  # of the rows used, in file order
     weight: str | None = None
     task_guessed: bool = False
+    frame: pd.DataFrame | None = None  # with `keep_frame`: the used rows of every input column
+    frame_columns: tuple[FrameColumn, ...] = ()
 
     def labelled(self, source: object) -> Dataset:
         """A held-out table, read in the same way."""
         return labelled_rows(source, self.schema, self.target, self.weight)
+
+    def labelled_frame(self, source: object) -> pd.DataFrame:
+        """The rows of `labelled(source)`, with the columns of `frame`."""
+        table = read_table(source)
+        rows, _, _ = _scorable(table, self.target, self.weight)
+        return typed_frame(table.select(rows), self.frame_columns)
 
 
 def prepare(
@@ -48,6 +57,7 @@ def prepare(
     weight: str | None = None,
     ignore: Iterable[str] = (),
     task: str | None = None,
+    keep_frame: bool = False,
 ) -> Prepared:
     table = read_table(source)
     if table.written is not None:
@@ -109,7 +119,11 @@ def prepare(
         types=types,
         dropped=dropped,
     )
-    return Prepared(dataset, schema, fitted, summary, used.lines, weight, task is None)
+    columns = frame_columns(used, profiles) if keep_frame else ()
+    frame = typed_frame(used, columns) if keep_frame else None
+    return Prepared(
+        dataset, schema, fitted, summary, used.lines, weight, task is None, frame, columns
+    )
 
 
 def labelled_rows(
@@ -117,12 +131,7 @@ def labelled_rows(
 ) -> Dataset:
     """The rows that have a target. They are weighted if the table has the weight column."""
     table = read_table(source)
-    y = target.encode(table)
-    rows = ~np.isnan(y)
-    weights = None
-    if weight is not None and (name := table.find(weight)) is not None:
-        weights = _weights(table, name, rows)
-        rows &= weights > 0
+    rows, y, weights = _scorable(table, target, weight)
     if not rows.any():
         raise InputError(f"The table has no row to score: none has a usable {target.name!r}.")
     return Dataset(
@@ -133,6 +142,18 @@ def labelled_rows(
         classes=len(target.classes),
         weights=None if weights is None else weights[rows],
     )
+
+
+def _scorable(
+    table: Table, target: Target, weight: str | None
+) -> tuple[Flags, Floats, Floats | None]:
+    y = target.encode(table)
+    rows = ~np.isnan(y)
+    weights = None
+    if weight is not None and (name := table.find(weight)) is not None:
+        weights = _weights(table, name, rows)
+        rows &= weights > 0
+    return rows, y, weights
 
 
 def _roles(

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ def read_table(source: object) -> Table:
         return source
     if isinstance(source, str | os.PathLike):
         return _read_file(os.fspath(source))
-    return _wrap(_to_pandas(source))
+    frame = _to_pandas(source)
+    return replace(_wrap(frame), given=frame)
 
 
 def _to_pandas(source: Any) -> pd.DataFrame:

@@ -24,6 +24,7 @@ class Table:
     decimal: str | None = None  # the decimal mark that the file's numbers show, if they show one
     separator: str | None = None
     skipped: tuple[Dropped, ...] = ()  # what the file holds besides the table
+    given: pd.DataFrame | None = None  # the user's own dataframe, which `lines` index
 
     def __len__(self) -> int:
         return len(self.lines)
