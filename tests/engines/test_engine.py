@@ -13,10 +13,10 @@ from fitdoctor import Recipe
 from fitdoctor.core.folds import Split, hold_out
 from fitdoctor.core.job import Job
 from fitdoctor.core.metrics import find_metric
+from fitdoctor.core.stopping import Stopper
 from fitdoctor.engines import descent
 from fitdoctor.engines.engine import Engine
 from fitdoctor.engines.kernel import loops
-from fitdoctor.engines.rules import Stopper
 from fitdoctor.study.progress import Progress
 from fitdoctor.study.runner import running
 

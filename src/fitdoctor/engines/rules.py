@@ -1,7 +1,6 @@
-"""The rules of training that do not depend on the engine: first weights, rates, when to stop."""
+"""The rules of training that do not depend on the engine: first weights, rates, readings."""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -47,21 +46,3 @@ def reading_epochs(epochs: int) -> Ints:
     if epochs <= _READINGS:
         return np.arange(epochs + 1)
     return np.unique(np.rint(np.linspace(0, 1, _READINGS + 1) ** 2 * epochs).astype(np.intp))
-
-
-@dataclass
-class Stopper:
-    """Early stopping. NaN is never the best error, and does not block a later one."""
-
-    patience: int
-    best_error: float = math.inf
-    best_epoch: int | None = None
-
-    def improves(self, epoch: int, error: float) -> bool:
-        better = error < self.best_error
-        if better:
-            self.best_error, self.best_epoch = error, epoch
-        return better
-
-    def is_done(self, epoch: int) -> bool:
-        return epoch - (self.best_epoch or 0) >= self.patience

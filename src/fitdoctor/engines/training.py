@@ -10,10 +10,11 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import hold_out, spaced
 from fitdoctor.core.job import Curves, Job, Trial
 from fitdoctor.core.metrics import METRICS, Metric, find_metric
+from fitdoctor.core.stopping import Stopper
 from fitdoctor.engines.descent import Descent
 from fitdoctor.engines.encoding import Encoder
 from fitdoctor.engines.network import Network
-from fitdoctor.engines.rules import Stopper, initial_layers, reading_epochs
+from fitdoctor.engines.rules import initial_layers, reading_epochs
 
 SAMPLE_ROWS = 2000  # for training errors and curves
 _STOPPING_PARTS = 7  # early stopping watches one seventh of the training rows

@@ -1,0 +1,146 @@
+"""Early stopping for a user's own loop."""
+
+import copy
+import math
+import re
+import warnings
+from dataclasses import replace
+from typing import Any, Literal, Self, SupportsFloat
+
+import torch
+from torch import nn
+
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.stopping import Stopper
+
+_MODES = {
+    "min": "loss error err mse rmse rmsle mae mape nll logloss brier perplexity ppl wer cer",
+    "max": "accuracy acc auc auroc auprc f1 r2 precision recall iou miou dice bleu mcc ndcg psnr",
+}
+_MODE_OF = {word: mode for mode, words in _MODES.items() for word in words.split()}
+
+
+class EarlyStopping:
+    """Says when to stop, and gives the model its best weights and buffers back.
+
+        with EarlyStopping(model, patience=5) as stopping:
+            for epoch in range(100):
+                ...
+                if stopping.step(validation_loss):
+                    break
+
+    Leaving the block restores, whatever ends it. `monitor` names the score, which settles whether
+    lower or higher is better; for a name that does not, give `mode`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        patience: int = 10,
+        *,
+        monitor: str = "loss",
+        mode: Literal["min", "max"] | None = None,
+        min_delta: float = 0.0,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"EarlyStopping needs the model first; got {type(model).__name__}.")
+        if not patience >= 1:
+            raise InputError(f"patience must be at least 1; got {patience}.")
+        if not min_delta >= 0:
+            raise InputError(f"min_delta must be at least 0, in either mode; got {min_delta}.")
+        if mode is not None and mode not in _MODES:
+            raise InputError(f'mode must be "min" or "max"; got {mode!r}.')
+        self.model, self.monitor, self.mode = model, monitor, mode or _known_mode(monitor)
+        self.steps = 0
+        self._sign = 1 if self.mode == "min" else -1
+        self._stopper = Stopper(patience, min_delta=min_delta)
+        self._best: dict[str, Any] | None = None
+
+    def step(self, value: SupportsFloat) -> bool:
+        """Record the score of the model as it is now. True means stop."""
+        error = self._sign * self._shared(value)
+        # On a copy, so that Ctrl-C cannot part the best score from its weights.
+        stopper, best = replace(self._stopper), self._best
+        if math.isfinite(error) and stopper.improves(self.steps + 1, error):
+            best = _copied(self.model.state_dict())
+        self._stopper, self._best, self.steps = stopper, best, self.steps + 1
+        return self.should_stop
+
+    @property
+    def should_stop(self) -> bool:
+        return self._stopper.is_done(self.steps)
+
+    @property
+    def best_step(self) -> int | None:
+        """Which call of `step` had the best score, counted from 1."""
+        return self._stopper.best_epoch
+
+    @property
+    def best_value(self) -> float | None:
+        return None if self._best is None else self._sign * self._stopper.best_error
+
+    def restore(self) -> None:
+        """Load the best weights and buffers into the model."""
+        if self._best is not None:
+            self.model.load_state_dict(self._best)
+        elif self.steps:
+            warnings.warn(
+                f"Training diverged: {self.monitor} was never finite, so there are no best "
+                "weights to restore. Lower the learning rate, or clip the gradients.",
+                stacklevel=2,
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that a resumed run needs, best weights included. Settings are not part of it."""
+        return {
+            "mode": self.mode,
+            "steps": self.steps,
+            "best_step": self.best_step,
+            "best_error": self._stopper.best_error,
+            "best_weights": self._best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["mode"] != self.mode:
+            raise InputError(
+                f'This state was saved with mode="{state["mode"]}", so its best score cannot be '
+                f'compared under mode="{self.mode}". Monitor the same score, or start afresh.'
+            )
+        self.steps, self._best = state["steps"], state["best_weights"]
+        self._stopper.best_epoch, self._stopper.best_error = state["best_step"], state["best_error"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.restore()
+
+    def _shared(self, value: SupportsFloat) -> float:
+        """The mean over ranks, under DDP: a rank that stopped alone would hang the others."""
+        score = float(value.detach() if isinstance(value, torch.Tensor) else value)
+        model = getattr(self.model, "_orig_mod", self.model)  # inside torch.compile
+        if not isinstance(model, nn.parallel.DistributedDataParallel):
+            return score
+        total = torch.tensor(score, dtype=torch.float64, device=model.device)
+        torch.distributed.all_reduce(total, group=model.process_group)
+        return total.item() / model.process_group.size()
+
+
+def _known_mode(monitor: str) -> str:
+    """By the last known word, so that `dice_loss` is a loss. A negated score is not known."""
+    words = re.findall(r"[a-z0-9]+", monitor.lower())
+    known = [_MODE_OF[word] for word in words if word in _MODE_OF]
+    if not known or re.search(r"^1? ?-|neg|minus", monitor.lower()):
+        raise InputError(
+            f"Is a lower or a higher {monitor!r} better? Its name does not say. Give "
+            'mode="min" or mode="max".'
+        )
+    return known[-1]
+
+
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    """A state dict refers to the live tensors. The copies take no GPU memory."""
+    for name, value in state.items():
+        is_tensor = isinstance(value, torch.Tensor)
+        state[name] = value.to("cpu", copy=True) if is_tensor else copy.deepcopy(value)
+    return state
