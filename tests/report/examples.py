@@ -15,15 +15,25 @@ from fitdoctor.core.evidence import (
     Forecast,
     History,
     Ingredient,
+    LassoPath,
     Point,
     Score,
     Suspect,
 )
+from fitdoctor.core.layers import Flow, LayerReading
 from fitdoctor.core.recipe import Recipe
+from fitdoctor.core.runs import Run
 
 EPOCHS = np.array([1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 30, 38, 48, 60, 72, 86, 100])
 FADING = np.exp(-EPOCHS / 6)
 MARKUP = "<script>x</script>\"' [bold]价格[/nope] :smile: {{ 7 }} \x1b[2J\x9b\u202e\ud800"
+SNIPPET = """\
+groups = [{"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": 0.5}, {"params": []}]
+for epoch in range(30):
+    if epoch < 3 & len(groups):
+
+        print("[bold]<b>")
+"""  # noqa: E501
 
 
 def history(train, validation, gradients=(0.3, 0.2, 0.5)):
@@ -91,7 +101,112 @@ def overfit():
         suspects=[Suspect(100 + i, "310", "122.4", 0.99 - i / 100) for i in range(25)],
         settings={"target": "progression", "effort": "normal", "seed": 0},
         model_id="9f2c41d07be3a655",
+        lasso_path=lasso_path(names),
     )
+
+
+def lasso_path(names):
+    penalties = np.geomspace(40, 0.04, 30)
+    full = 30 * (-0.6) ** np.arange(len(names))
+    weights = np.sign(full) * np.maximum(np.abs(full) - penalties[:, None], 0)
+    named = dict(zip(names, weights.T.tolist(), strict=True))
+    return LassoPath(penalties.tolist(), named, (weights != 0).sum(1).tolist(), penalties[7].item())
+
+
+def readings(names, fading=0.25):
+    """Each named layer has weights, and is followed by an activation that has none."""
+    layers = []
+    for n, name in enumerate(names):
+        gradient = fading ** (len(names) - 1 - n)
+        status = "vanishing" if gradient < 1e-3 else ""
+        layers.append(LayerReading(name, "Linear", 0.4 + n % 3 / 10, gradient, status=status))
+        layers.append(LayerReading(f"{name}.act", "Sigmoid", 0.5, None, saturated=0.02))
+    return layers
+
+
+def flow(names, fading=0.25):
+    steps = list(range(0, 2000, 25))
+    sizes = [[fading**n / (1 + step / 200) for n in range(len(names))][::-1] for step in steps]
+    sizes[-4][0] = None
+    return Flow(names, steps, sizes, [[size and size / 100 for size in row] for row in sizes])
+
+
+def module():
+    return replace(
+        overfit(),
+        subject="module",
+        history=replace(overfit().history, metric="loss", gradient_norms=[]),
+        treated_history=replace(overfit().treated_history, metric="loss"),
+        data=DataSummary(2000, 0, 2000, "", "multiclass", list("0123456789"), [], []),
+        score=Score("loss", 64.0, 55.1, 55.1, 50.9, 57.8, 27.5, None, None, "Held out."),
+        summary="Its loss is 64 on new examples, and dropout lowers it.",
+        next_step="Use the treated model.",
+        findings=[],
+        start=None,
+        single=None,
+        blend=[],
+        importance=[],
+        lasso_path=None,
+        model_id=None,
+        settings={"epochs": 30, "seed": 0},
+        changes={"dropout": 0.2, "weight_decay": 0.5},
+        snippet=SNIPPET,
+        layers=readings(["conv1", "conv2", "head"]),
+    )
+
+
+def estimator():
+    return replace(
+        overfit(),
+        subject="estimator",
+        history=None,
+        treated_history=None,
+        score=replace(overfit().score, single=54.32),
+        start=None,
+        single=None,
+        blend=[],
+        model_id=None,
+        changes={"min_samples_leaf": 20},
+        snippet="model.set_params(min_samples_leaf=20)",
+    )
+
+
+def batch(count=8, fading=0.25):
+    names = [f"encoder.layer.{n}.attention.output.dense" for n in range(count)]
+    finding = Finding("vanishing-gradients", "Gradients vanish.", {"layer": names[2]}, "Use ReLU.")
+    layers = readings(names, fading)
+    summary, advice = "Gradients vanish.", finding.advice
+    return Evidence("unstable", summary, advice, [finding], subject="batch", layers=layers)
+
+
+def log(length=5000):
+    steps = np.arange(1, length + 1)
+    noise = np.random.default_rng(0).lognormal(0, 0.1, length)
+    train = (2.2 * np.exp(-6 * steps / length) + 0.05 + 30 * np.exp(-steps / 5)) * noise
+    checks = steps[length // 20 - 1 :: length // 20]
+    validation = 0.5 + 1.8 * np.exp(-7 * checks / length) + 0.6 * (checks / length) ** 2
+    best = int(checks[validation.argmin()]), float(validation.min()), float(validation[-1])
+    curves = checks.tolist(), train.tolist(), validation.tolist()
+    series = {"train": "train/loss", "validation": "eval/loss"}
+    return Evidence(
+        "overfit",
+        "Validation loss rose for the second half of the run.",
+        f"Use the checkpoint of step {best[0]:,}.",
+        history=History("loss", *curves, *best, [], unit="step", train_steps=steps.tolist()),
+        subject="log",
+        run=Run("runs/version_3/metrics.csv", "Lightning CSV", series, ["Joined 2 restarts."]),
+    )
+
+
+def training_only():
+    losses = [2.3, 1.9, 2.6, 1e308, None]
+    curves = History("loss", [], losses, [], None, None, None, [], train_steps=[1, 2, 3, 4, 5])
+    return replace(log(), verdict="unstable", history=curves)
+
+
+def live(count=6, fading=0.25):
+    names = [f"blocks.{n}.mlp.fc" for n in range(count)]
+    return replace(log(2000), subject="live", run=Run("", "live"), flow=flow(names, fading))
 
 
 def underfit():
@@ -167,11 +282,21 @@ def named(name, columns=1):
         importance=[ColumnUse(name, 1.0, None)] * columns,
         suspects=[Suspect(2, name, name, 0.9)] * columns,
         settings={"target": name},
+        lasso_path=lasso_path([name]),
+        changes={name: name},
+        snippet=name,
+        layers=[LayerReading(name, name, 1.0, 1.0, status=name)] * 3,
+        flow=flow([name] * 2),
+        run=Run(name, name, {name: name}, [name]),
     )
 
 
 EXAMPLES = {
     **{make.__name__: make() for make in (overfit, underfit, unstable, no_signal, bare)},
+    **{make.__name__: make() for make in (estimator, module, batch, live, log, training_only)},
+    "deep_batch": batch(400, 0.95),
+    "deep_live": live(400, 0.95),
+    "right_to_left": named("מחיר דירה"),
     **{f"all_{value}": uniform(value) for value in (None, 0.0, 1e-9, 1e12)},
     "wide": named("column_" * 30, columns=20_000),
     "markup": named(MARKUP),

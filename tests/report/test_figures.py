@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from report.examples import EXAMPLES
 
-from fitdoctor.report import figures, wording
+from fitdoctor.report import curves, figures, wording
 from fitdoctor.report.charts import linear_axis, log_axis, size_axis
 
 sizes = st.floats(1e-40, 1e40)
@@ -29,20 +29,20 @@ def test_crowded_sizes_share_a_label():
 
 def test_before_and_after_share_a_scale_and_mark_their_best_points():
     evidence = EXAMPLES["overfit"]
-    before, after = figures.training_charts(evidence)
+    before, after = curves.training_charts(evidence)
     assert (before.x, before.y) == (after.x, after.y)
     assert (before.mark.x, before.mark.y) == (23, evidence.history.best_value)
     assert after.mark.y == evidence.treated_history.best_value
 
 
 def test_a_huge_first_value_is_named_but_does_not_flatten_the_curves():
-    before, _ = figures.training_charts(EXAMPLES["underfit"])
+    before, _ = curves.training_charts(EXAMPLES["underfit"])
     assert before.y.high <= 100
     assert "9,000,000" in before.caption
 
 
 def test_a_diverging_curve_gets_a_log_scale_and_ends_where_its_numbers_do():
-    before, _ = figures.training_charts(EXAMPLES["unstable"])
+    before, _ = curves.training_charts(EXAMPLES["unstable"])
     assert before.y.log
     assert [len(stretch) for stretch in before.stretches(before.series[1])] == [5]
     assert "no finite validation error" in before.caption

@@ -27,7 +27,7 @@ def test_any_evidence_fits_the_screen(name):
     shown = lines(EXAMPLES[name])
     assert EXAMPLES[name].verdict.upper() in shown[0]
     assert max(map(cell_len, shown)) <= 80
-    assert len(shown) <= (60 if name == "wide" else 30)
+    assert len(shown) <= {"wide": 80, "markup": 45}.get(name, 30)  # these hold every part at once
     assert not any("None" in line for line in shown)
 
 

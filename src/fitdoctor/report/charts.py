@@ -8,9 +8,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
 MOST_TICK_STEPS = 5
 MOST_TABLE_ROWS = 40
+MOST_POINTS = 600  # of a line: about one for each pixel
+LARGEST_POWER = 300  # the next round number must still be a float
+
+Values = Sequence[float | None]
+Spot = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,23 @@ class Axis:
         return min(max(self.at(value), 0), 100)
 
 
+def known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """Up to `most` positions out of `count`, the first and the last among them."""
+    if count <= most:
+        return list(range(count))
+    return [round(n * (count - 1) / (most - 1)) for n in range(most)]
+
+
 def linear_axis(values: Iterable[float | None], whole: bool = False) -> Axis:
     """An axis from one round number to another that holds all `values`."""
-    known = [value for value in values if value is not None] or [0]
-    low, high = min(known), max(known)
-    if math.isclose(low, high):
-        low, high = min(low, 0), max(1.5 * high, 0) or 1
+    given, limit = known(values) or [0], 10.0**LARGEST_POWER
+    low, high = (min(max(end, -limit), limit) for end in (min(given), max(given)))
+    if math.isclose(low, high, abs_tol=1 / limit):
+        low, high = min(low, 0), 1.5 * high if high > 1 / limit else 1
     least_step = max((high - low) / MOST_TICK_STEPS, whole)
     decade = 10.0 ** math.floor(math.log10(least_step))
     step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least_step)
@@ -49,10 +66,21 @@ def linear_axis(values: Iterable[float | None], whole: bool = False) -> Axis:
 def log_axis(values: Iterable[float | None]) -> Axis:
     """An axis between powers of ten that holds all positive `values`."""
     powers = [math.log10(value) for value in values if value is not None and value > 0] or [0]
+    powers = [min(max(power, -LARGEST_POWER), LARGEST_POWER) for power in powers]
     low = math.floor(min(powers))
     high = max(math.ceil(max(powers)), low + 1)
     stride = math.ceil((high - low) / MOST_TICK_STEPS)
     return Axis(10.0**low, 10.0**high, [10.0**n for n in range(low, high + 1, stride)], log=True)
+
+
+def span_axis(left: float, right: float) -> Axis:
+    """A logarithmic axis from one positive value to another, rising or falling."""
+    whole = log_axis([left, right])
+    ticks = [tick for tick in whole.ticks if min(left, right) <= tick <= max(left, right)]
+    if len(ticks) < 2:
+        ticks = list(whole.ticks)
+        left, right = (whole.low, whole.high) if left < right else (whole.high, whole.low)
+    return Axis(left, right, ticks, log=True)
 
 
 def size_axis(sizes: Sequence[int]) -> Axis:
@@ -67,9 +95,11 @@ def size_axis(sizes: Sequence[int]) -> Axis:
 
 @dataclass(frozen=True)
 class Series:
-    label: str
-    style: str  # a CSS class
-    values: Sequence[float | None]
+    label: str  # with none, it is left out of the legend and the table
+    style: str  # CSS classes
+    positions: Sequence[float]
+    values: Values
+    drawn: Literal["line", "dots", "area"] = "line"
 
 
 @dataclass(frozen=True)
@@ -83,8 +113,17 @@ class Mark:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """An upright line. With `shades`, what lies to its right is greyed."""
+
+    label: str
+    x: float
+    shades: bool = False
+
+
+@dataclass(frozen=True)
 class Chart:
-    """Lines over shared `positions`, and a sentence on what they show."""
+    """Lines or dots, and a sentence on what they show."""
 
     title: str
     caption: str
@@ -92,19 +131,56 @@ class Chart:
     y_label: str
     x: Axis
     y: Axis
-    positions: Sequence[int]
     series: Sequence[Series]
     mark: Mark | None = None
+    rule: Rule | None = None
+    square: bool = False  # for shapes, which must not stretch
 
-    def stretches(self, series: Series) -> list[list[tuple[float, float]]]:
+    def stretches(self, series: Series) -> list[list[Spot]]:
         """The line's points from the top left corner, split wherever a value is missing."""
         points = [
             None if value is None else (self.x.at(position), round(100 - self.y.at(value), 2))
-            for position, value in zip(self.positions, series.values, strict=True)
+            for position, value in _thinned(series)
         ]
-        return [list(filter(None, run)) for known, run in groupby(points, bool) if known]
+        return [list(filter(None, run)) for present, run in groupby(points, bool) if present]
 
-    def table(self) -> list[tuple[float | None, ...]]:
-        """The numbers drawn, thinned evenly to a readable length, with the last row kept."""
-        rows = list(zip(self.positions, *(series.values for series in self.series), strict=True))
-        return rows[:: -math.ceil(len(rows) / MOST_TABLE_ROWS)][::-1]
+    @property
+    def tabled(self) -> list[Series]:
+        return [series for series in self.series if series.label and not self.square]
+
+    def table(self) -> list[tuple[float | str | None, ...]]:
+        """The numbers drawn, thinned evenly to a readable length."""
+        columns = [dict(zip(s.positions, s.values, strict=True)) for s in self.tabled]
+        # The sparsest series chooses the rows, or it might have a number in none of them.
+        positions = sorted({position for column in columns for position in column})
+        if len(positions) > MOST_TABLE_ROWS:
+            positions = sorted(min(columns, key=len))
+        shown = [positions[n] for n in evenly(len(positions), MOST_TABLE_ROWS)]
+        return [(at, *(column.get(at, "") for column in columns)) for at in shown]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Named rows of shaded cells, from 0 for blank to 1 for full. None has no value."""
+
+    title: str
+    caption: str
+    rows: Sequence[tuple[str, Values]]
+    x_label: str
+    x_ends: tuple[str, str]
+    scale_label: str
+    scale_ends: tuple[str, str]
+
+
+def _thinned(series: Series) -> list[tuple[float, float | None]]:
+    """Each run of points is reduced to its extremes, so that no spike is lost."""
+    points = list(zip(series.positions, series.values, strict=True))
+    if len(points) <= MOST_POINTS:
+        return points
+    size = math.ceil(2 * len(points) / MOST_POINTS)
+    kept = {0, len(points) - 1}
+    for first in range(0, len(points), size):
+        run = enumerate(series.values[first : first + size], first)
+        measured = [(value, n) for n, value in run if value is not None]
+        kept |= {min(measured)[1], max(measured)[1]} if measured else {first}
+    return [points[n] for n in sorted(kept)]

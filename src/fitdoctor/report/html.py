@@ -1,29 +1,52 @@
 """The evidence as one offline HTML page, without scripts."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from fitdoctor.core.evidence import Evidence
 from fitdoctor.core.recipe import spell
-from fitdoctor.report import charts, figures, wording
+from fitdoctor.report import charts, curves, figures, kinds, layers, wording
+
+_RIGHT_TO_LEFT = r"\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
+_RIGHT_TO_LEFT_WORD = rf"[{_RIGHT_TO_LEFT}][{_RIGHT_TO_LEFT}\w\u200c]*"
+_RIGHT_TO_LEFT_PHRASE = re.compile(rf"{_RIGHT_TO_LEFT_WORD}(?:[ -]{_RIGHT_TO_LEFT_WORD})*")
 
 
 def page(evidence: Evidence) -> str:
     """A complete document that needs no other file and no network."""
-    return _TEMPLATES.get_template("page.html").render(evidence=evidence)
+    template = TEMPLATES.get_template("page.html")
+    return template.render(evidence=evidence, kind=kinds.kind_of(evidence))
 
 
-def _printable(value: object) -> object:
-    return value if isinstance(value, Markup) else wording.printable(str(value))
+def framed(document: str, text: str) -> str:
+    """For a notebook: no style crosses a frame. Viewers that remove frames keep the text."""
+    template = TEMPLATES.get_template("frame.html")
+    return template.render(document=escape(document), text=escape(text))
 
 
-_TEMPLATES = Environment(
+def _as_text(value: object) -> Markup:
+    """Hebrew or Arabic is set apart, or it would drag the numbers beside it out of order."""
+    if isinstance(value, Markup):
+        return value
+    return Markup(_RIGHT_TO_LEFT_PHRASE.sub(r"<bdi>\g<0></bdi>", _plain(value)))
+
+
+def _plain(value: object) -> Markup:
+    """For places that hold no elements: attributes and the title."""
+    return escape(wording.printable(str(value)))
+
+
+TEMPLATES = Environment(
     loader=PackageLoader("fitdoctor.report"),
     autoescape=True,
-    finalize=_printable,
+    finalize=_as_text,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(charts=charts, figures=figures, wording=wording, spell=spell)
-_TEMPLATES.filters.update(number=wording.number, words=wording.words, shortened=wording.shortened)
+TEMPLATES.globals.update(charts=charts, curves=curves, figures=figures, layers=layers)
+TEMPLATES.globals.update(kinds=kinds, wording=wording, spell=spell)
+TEMPLATES.filters.update(number=wording.number, words=wording.words, shortened=wording.shortened)
+TEMPLATES.filters.update(sentence=wording.sentence, plain=_plain)

@@ -1,6 +1,5 @@
 """The public `Report`: evidence plus model."""
 
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -105,8 +104,11 @@ class Report:
         return summary(self.evidence)
 
     def __repr__(self) -> str:
-        from rich.console import Console
+        from fitdoctor.report.terminal import as_text
 
-        text = io.StringIO()
-        Console(file=text, width=80, force_terminal=False, force_jupyter=False).print(self)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from fitdoctor.report.html import framed
+
+        return framed(self.to_html(), repr(self))

@@ -1,16 +1,21 @@
 """The evidence as a short summary for the terminal."""
 
+import io
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from fitdoctor.core.evidence import DataSummary, Effect, Evidence, Finding, Score
-from fitdoctor.report import wording
+from fitdoctor.core.evidence import Effect, Evidence, Finding
+from fitdoctor.core.layers import LayerReading
+from fitdoctor.core.recipe import spell
+from fitdoctor.core.runs import Run
+from fitdoctor.report import layers, wording
 
 MOST_DROPPED = 3
 MOST_FINDINGS = 4
+MOST_LAYERS = 16
 VERDICT_COLOURS = {"good": "green", "improving": "green", "unstable": "red", "no-signal": "red"}
 OUTCOME_COLOURS = {"helped": "green", "hurt": "red"}
 
@@ -19,16 +24,31 @@ Row = tuple[str, RenderableType]
 
 def summary(evidence: Evidence) -> RenderableType:
     """The verdict, its evidence and the next step. Colour never carries meaning alone."""
-    score = evidence.score
     blocks = [
         _labelled(*_verdict(evidence)),
-        _labelled(*_data(evidence.data), *_score(score)),
-        _remedy_table(wording.tested(evidence), wording.base(score)),
+        _labelled(*_data(evidence), *_run(evidence.run), *_score(evidence), *_losses(evidence)),
+        _layer_table(evidence.layers if evidence.subject == "batch" else []),
+        _remedy_table(wording.tested(evidence), wording.base(evidence.score)),
         _labelled(*_best_recipe(evidence), *_untested(evidence.remedies)),
         _labelled(*_findings(evidence.findings)),
         _labelled(("Next step", _text(evidence.next_step, "bold"))),
     ]
-    return Group(*[part for block in blocks if block.rows for part in (Text(), block)][1:])
+    parts: list[RenderableType] = [block for block in blocks if block.rows]
+    if evidence.snippet:
+        parts.append(Text("\n".join(wording.code_lines(evidence.snippet))))
+    return spaced(parts)
+
+
+def spaced(parts: Sequence[RenderableType]) -> Group:
+    return Group(*[line for part in parts for line in (Text(), part)][1:])
+
+
+def as_text(renderable: RenderableType) -> str:
+    """Tables wrap at 80 columns. Code stands outside them, and is never broken."""
+    text = io.StringIO()
+    console = Console(file=text, width=80, force_terminal=False, force_jupyter=False)
+    console.print(renderable, soft_wrap=True)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -51,19 +71,73 @@ def _verdict(evidence: Evidence) -> Iterator[Row]:
         yield "PARTIAL", _text(wording.PARTIAL, "bold yellow")
 
 
-def _data(data: DataSummary | None) -> Iterator[Row]:
-    if data is None:
+def _data(evidence: Evidence) -> Iterator[Row]:
+    if (data := evidence.data) is None:
         return
-    yield "Data", _text(wording.data_line(data))
+    yield "Data", _text(wording.data_line(evidence, data))
     if data.dropped:
         dropped = [f"{wording.dropped_subject(item)} ({item.reason})" for item in data.dropped]
         yield "Dropped", _text(wording.listing(dropped, MOST_DROPPED))
 
 
-def _score(score: Score | None) -> Iterator[Row]:
-    if score is None:
+def _run(run: Run | None) -> Iterator[Row]:
+    if run is None:
         return
-    stages = [f"{name} {wording.number(error)}" for name, error in wording.stages(score).items()]
+    yield "Run", _text(wording.run_line(run))
+    used = [
+        f"{wording.words(role)}: {wording.shortened(name)}" for role, name in run.series.items()
+    ]
+    if used:
+        yield "Series", _text("; ".join(used))
+    for note in run.notes:
+        yield "Note", _text(note)
+
+
+def _losses(evidence: Evidence) -> Iterator[Row]:
+    history = evidence.history
+    if history and history.best_step is not None and not evidence.score:
+        best, end = (wording.moment(history, at) for at in (history.best_step, history.steps[-1]))
+        last = "not finite" if history.last_value is None else wording.number(history.last_value)
+        yield (
+            "Lowest",
+            _text(f"validation loss {wording.number(history.best_value)} at {best}", "bold"),
+        )
+        if history.best_step != history.steps[-1]:
+            yield (
+                "At the end",
+                _text(", ".join(filter(None, [f"{last} at {end}", wording.rise(history)]))),
+            )
+    if evidence.flow and evidence.flow.layers:
+        yield "Gradients", _text(layers.flow_story(evidence.flow, "step"))
+
+
+def _layer_table(readings: Sequence[LayerReading]) -> Table:
+    shown = layers.notable(readings, MOST_LAYERS)
+    among = f" ({len(shown)} of {len(readings):,})" if len(shown) < len(readings) else ""
+    table = Table(
+        Column(f"Layer{among}", overflow="fold"),
+        Column("Output", justify="right", no_wrap=True),
+        Column("Gradient", justify="right", no_wrap=True),
+        Column("Status", overflow="fold"),
+        box=None,
+        pad_edge=False,
+    )
+    for layer in shown:
+        sizes = [
+            "" if size is None else wording.number(size)
+            for size in (layer.activation, layer.gradient)
+        ]
+        table.add_row(
+            _text(layers.label(layer)), *sizes, _text(wording.words(layer.status), "yellow")
+        )
+    return table
+
+
+def _score(evidence: Evidence) -> Iterator[Row]:
+    if (score := evidence.score) is None:
+        return
+    named = wording.stages(evidence, score).items()
+    stages = [f"{name} {wording.number(error)}" for name, error in named]
     yield "Error", _text(" -> ".join(stages), "bold")
     details = [f"{wording.metric(score.metric)}, lower is better", wording.treated_interval(score)]
     yield "", _text("; treated ".join(filter(None, details)))
@@ -94,7 +168,9 @@ def _remedy_table(effects: Sequence[Effect], start_error: float | None) -> Table
 
 
 def _best_recipe(evidence: Evidence) -> Iterator[Row]:
-    if evidence.single and evidence.single != evidence.start:
+    if evidence.changes:
+        yield "* Chosen", _text(f"the treated model is yours with {spell(evidence.changes)}")
+    elif evidence.single and evidence.single != evidence.start:
         yield "* Chosen", _text(f"as part of the best single recipe: {evidence.single}")
 
 

@@ -2,21 +2,14 @@
 
 import re
 
-from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Evidence, Outcome, Score, Verdict
+from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Evidence, History, Outcome, Score
 from fitdoctor.core.phrases import listing as listing
 from fitdoctor.core.phrases import number as number
+from fitdoctor.core.runs import Run
+from fitdoctor.report.kinds import kind_of
 
 PARTIAL = "The budget ran out before the study finished."
 
-VERDICTS: dict[Verdict, str] = {
-    "overfit": "The model overfits",
-    "underfit": "The model underfits",
-    "good": "The model fits well",
-    "improving": "The model is still improving",
-    "unstable": "Training is unstable",
-    "no-signal": "No signal was found",
-    "unknown": "The evidence is not conclusive",
-}
 UNTESTED: tuple[Outcome, ...] = ("not-applicable", "not-run")
 
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "1-accuracy": "error rate", "1-auc": "1 - AUC"}
@@ -32,11 +25,38 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, length: int = 40) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
+    """The middle goes, since long names often differ only at one end."""
+    tail = (length - 3) // 2
+    return text if len(text) <= length else f"{text[: length - 3 - tail]}...{text[-tail:]}"
+
+
+def code_lines(code: str) -> list[str]:
+    return [printable(line.expandtabs(4)) for line in code.strip("\n").split("\n")]
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tick(value: float) -> str:
+    """Round numbers, short enough that an axis's labels do not collide on a phone."""
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if max(size, 1e4) <= abs(value) < 1e9 and value % (size / 10) == 0:
+            return f"{value / size:g}{suffix}"
+    return number(value)
+
+
+def fact(value: object) -> str:
+    """One item of a finding's evidence."""
+    if isinstance(value, list | tuple):
+        return listing(value, 8, fact)
+    if value is None or isinstance(value, float):
+        return number(value)
+    return shortened(str(value), 200)
 
 
 def percent(share: float, sign: str = "") -> str:
@@ -74,8 +94,10 @@ def base(score: Score | None) -> float | None:
     return (score.start_validation or score.start) if score else None
 
 
-def stages(score: Score) -> dict[str, float | None]:
-    return {"start": score.start, "best single recipe": score.single, "treated": score.treated}
+def stages(evidence: Evidence, score: Score) -> dict[str, float | None]:
+    """A user's own model is not blended, so it has no stage in between."""
+    between = {"best single recipe": score.single} if evidence.subject == "table" else {}
+    return {"start": score.start, **between, "treated": score.treated}
 
 
 def yardsticks(score: Score) -> dict[str, float]:
@@ -89,10 +111,13 @@ def treated_interval(score: Score) -> str:
     return f"95% interval {number(score.low)} to {number(score.high)}"
 
 
-def data_line(data: DataSummary) -> str:
-    rows = counted(data.rows, "row")
+def data_line(evidence: Evidence, data: DataSummary) -> str:
+    rows = counted(data.rows, kind_of(evidence).example)
     if data.rows_used != data.rows:
         rows = f"{data.rows_used:,} of {rows}"
+    if not data.types:
+        classes = f"{len(data.classes):,} classes" if data.classes else words(data.task)
+        return ", ".join(filter(None, [rows, classes]))
     return (
         f"{rows}, {counted(data.columns, 'column')}; target {shortened(data.target)} ({data.task})"
     )
@@ -102,3 +127,19 @@ def dropped_subject(dropped: Dropped) -> str:
     if dropped.column is None:
         return counted(dropped.rows, "row") if dropped.rows else "some content"
     return shortened(dropped.column)
+
+
+def run_line(run: Run) -> str:
+    return f"{shortened(run.name, 60)} ({run.format})" if run.name else run.format
+
+
+def moment(history: History, step: float) -> str:
+    return f"{history.unit} {number(step)}"
+
+
+def rise(history: History) -> str:
+    """How the last validation loss compares with the lowest."""
+    best, last = history.best_value, history.last_value
+    if best is None or last is None or last <= best:
+        return ""
+    return f"{change(last - best, best if best > 0 else None)} on the lowest"

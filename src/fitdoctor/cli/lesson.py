@@ -1,0 +1,5 @@
+"""`fitdoctor lesson`."""
+
+
+def lesson() -> None:
+    raise NotImplementedError

@@ -1,0 +1,115 @@
+"""Pictures of training as it went: the losses, the stopping point and other scores."""
+
+from collections.abc import Sequence
+
+from fitdoctor.core.evidence import Evidence, History
+from fitdoctor.report import wording
+from fitdoctor.report.charts import (
+    Axis,
+    Chart,
+    Mark,
+    Rule,
+    Series,
+    Values,
+    known,
+    linear_axis,
+    log_axis,
+)
+from fitdoctor.report.kinds import Kind, kind_of
+from fitdoctor.report.wording import moment, number
+
+LOG_SCALE_RATIO = 30  # validation errors further apart than this get a logarithmic axis
+OUTLYING_START = 2  # early values this many times any later one may leave the picture
+EARLY_SHARE = 0.05
+
+
+def training_charts(evidence: Evidence) -> list[Chart]:
+    kind = kind_of(evidence)
+    first = f"Before: {kind.start}" if evidence.score else f"Training and validation {kind.error}"
+    named = {first: evidence.history, f"After: {kind.best}": evidence.treated_history}
+    charts = history_charts({title: history for title, history in named.items() if history}, kind)
+    if evidence.history and not evidence.score:
+        charts += _score_charts(evidence.history)
+    return charts
+
+
+def history_charts(named: dict[str, History], kind: Kind) -> list[Chart]:
+    """A chart for each title, all on one scale."""
+    histories = {title: h for title, h in named.items() if h.train or h.validation}
+    x = _time_axis(list(histories.values()))
+    y = error_axis(
+        [value for history in histories.values() for value in _settled(history.train)],
+        [value for history in histories.values() for value in _settled(history.validation)],
+    )
+    return [_history_chart(title, history, kind, x, y) for title, history in histories.items()]
+
+
+def error_axis(train: Values, validation: Values) -> Axis:
+    # Training error alone never earns a log scale: its fall to zero would flatten validation.
+    deciding = known(validation) or known(train)
+    far_apart = deciding and 0 < LOG_SCALE_RATIO * min(deciding) < max([*deciding, *known(train)])
+    return (log_axis if far_apart else linear_axis)([*train, *validation])
+
+
+def _history_chart(title: str, history: History, kind: Kind, x: Axis, y: Axis) -> Chart:
+    curves = [
+        Series("training", "train", history.train_steps or history.steps, history.train),
+        Series("validation", "validation", history.steps, history.validation),
+    ]
+    series = [curve for curve in curves if known(curve.values)]
+    sentences = _validation_story(history, kind) if known(history.validation) else []
+    if not sentences:
+        sentences = [_training_story(curves[0], history, kind)]
+    if (highest := max(known([*history.train, *history.validation]), default=0)) > y.high:
+        sentences.append(f"The curves start above the picture, at up to {number(highest)}.")
+    mark = rule = None
+    if history.best_step is not None and history.best_value is not None:
+        mark = Mark("lowest", history.best_step, history.best_value)
+        if history.best_step < history.steps[-1]:
+            rule = Rule("best place to stop", history.best_step, shades=True)
+    metric = wording.metric(history.metric)
+    return Chart(title, " ".join(sentences), history.unit, metric, x, y, series, mark, rule)
+
+
+def _validation_story(history: History, kind: Kind) -> list[str]:
+    sentences = []
+    if history.best_step is not None:
+        lowest = f"lowest, {number(history.best_value)}, at {moment(history, history.best_step)}"
+        sentences.append(f"Validation {kind.error} was {lowest}.")
+    if history.last_value is None:
+        end = moment(history, history.steps[-1])
+        return [*sentences, f"At {end} there was no finite validation {kind.error}."]
+    against = ""
+    if history.train and history.train[-1] is not None:
+        against = f", against {number(history.train[-1])} on the training {kind.example}s"
+    if history.best_step == history.steps[-1]:
+        return [f"{sentences[0][:-1]}, the last{against}."]
+    return [*sentences, f"At the end it was {number(history.last_value)}{against}."]
+
+
+def _training_story(train: Series, history: History, kind: Kind) -> str:
+    values = known(train.values)
+    if not values:
+        return f"No finite {kind.error} was recorded."
+    story = f"Training {kind.error} went from {number(values[0])} to {number(values[-1])}"
+    if train.values[-1] is None:
+        story += f", and was not a finite number at {moment(history, train.positions[-1])}"
+    return f"{story}. With no validation {kind.error}, overfitting would not show."
+
+
+def _score_charts(history: History) -> list[Chart]:
+    return []
+
+
+def _time_axis(histories: Sequence[History]) -> Axis:
+    steps = [step for h in histories for step in (*h.steps, *(h.train_steps or ()))]
+    return linear_axis([0, max(steps, default=0)], whole=True)
+
+
+def _settled(errors: Values) -> list[float]:
+    values = known(errors)
+    if len(values) <= 2:
+        return values
+    early = max(1, int(EARLY_SHARE * len(values)))
+    later = max(values[early:])
+    return [value for value in values if value <= max(OUTLYING_START * later, later)]
