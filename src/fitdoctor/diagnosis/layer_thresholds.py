@@ -1,0 +1,16 @@
+"""Every number that a finding about the layers of a user's own network turns on."""
+
+FADING = 1e-4  # a layer's gradient or output over that of the layer where its decline began
+STEEPEST_FALL = 0.03  # the most that one layer counts toward a decline: a lone cliff is a gate
+SWELLING = 1e3  # a layer's gradient over that of the last layers
+AMPLIFYING = 30  # the growth from layer to layer that is enough beside a second sign of trouble
+OVERSHOOT = 5  # the loss over what it would be if the last layer's output were small
+FITTED = 0.5  # the loss over that of shuffled predictions, below which learning has not suffered
+
+DEAD_SHARE = 0.9  # of a layer's units, off for every row
+SATURATED_SHARE = 0.6  # of a layer's values, where a sigmoid or tanh is flat
+FLAT_TANH = 2.65  # the input beyond which tanh has 2% of its slope; a sigmoid's is twice this
+FLAT_SMOOTH = -6  # the input below which GELU, SiLU and their like are off
+FEWEST_ROWS = 16  # rows times positions, to call a unit dead
+FEWEST_UNITS = 8  # in a layer, to judge its share of dead units
+PROBABILITY_SLACK = 0.01  # how far from 1 probabilities may sum

@@ -1,0 +1,181 @@
+"""`checkup`: one batch, forward and back."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.evidence import Finding
+from fitdoctor.core.layers import LayerReading
+from fitdoctor.diagnosis.layer_batch import BatchPass, judge_batch, layer_findings, marked
+from fitdoctor.report.report import Report
+from fitdoctor.torch.batches import Batch, Loss, as_batch, for_loss
+from fitdoctor.torch.probing import Probe, borrowed, gradients_set_aside, hooked, leaves_of
+from fitdoctor.torch.randomness import random_state_kept, seed_everything
+from fitdoctor.torch.weighted import Layer, joint_length, layers_of, unwrapped
+from fitdoctor.torch.wiring import Miswired, Wiring
+
+
+def checkup(model: nn.Module, batch: Any, loss: Loss) -> Report:
+    """Each layer's output and gradient on one batch, and the faults that they show.
+
+    `batch` is `(inputs, targets)` or a dict, and `loss(output, targets)` gives one number. The
+    model, its gradients, modes and buffers, and the random state are left as they were.
+    """
+    return Report(judge_batch(*inspect_batch(model, as_batch(batch, unwrapped(model)), loss)))
+
+
+def inspect_batch(
+    model: nn.Module, batch: Batch, loss: Loss
+) -> tuple[list[LayerReading], list[Finding]]:
+    """The layers in the order in which they ran, and the findings, gravest first."""
+    model = unwrapped(model)
+    if isinstance(loss, type) or not callable(loss):
+        raise InputError("The loss must be a function or an instance, such as nn.MSELoss().")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        model = copy.deepcopy(model)  # a first pass would fix its shapes for good
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise InputError("The model has no parameter with requires_grad=True, so none can learn.")
+    with random_state_kept(), torch.inference_mode(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using a target size")  # a finding says it better
+        layers, findings = _Examination(model, batch, loss).run()
+    return marked(layers, findings), findings
+
+
+class _Examination:
+    def __init__(self, model: nn.Module, batch: Batch, loss: Loss) -> None:
+        self.model, self.batch, self.loss = model, batch, loss
+        self.layers = layers_of(model)
+        self.probe, self.wiring = Probe(), Wiring(batch.target)
+        self.value = math.nan
+
+    def run(self) -> tuple[list[LayerReading], list[Finding]]:
+        gradients = self._gradients()
+        readings = self._readings(gradients)
+        last = self.probe.last or self.layers[-1]
+        if self.wiring.fault:
+            fault, repair = self.wiring.fault
+            message = f"The output of layer {last.name!r} {fault}."
+            return readings, [Finding("miswired-loss", message, {"layer": last.name}, repair)]
+        if not math.isfinite(self.value) and (finding := self._spoilt_batch(readings[0].name)):
+            return readings, [finding]
+        seen = BatchPass(
+            readings,
+            {layer.name for layer in self.layers if layer.has_matrix},
+            self.probe.input_size,
+            self.value,
+            lambda factor: self._loss_if([last], lambda output: output * factor),
+            lambda: self._loss_if([last], lambda output: output[torch.randperm(len(output))]),
+        )
+        return readings, layer_findings(seen)
+
+    def _forward(
+        self,
+        around_model: AbstractContextManager[Any],
+        around_loss: AbstractContextManager[Any],
+    ) -> Tensor:
+        """With the same dropout each time, on a copy that the model may change in place."""
+        seed_everything(0)
+        device = next(self.model.parameters()).device
+        batch = tree_map_only(Tensor, lambda t: t.detach().to(device, copy=True), self.batch)
+        with around_model:
+            output = batch.through(self.model)
+        with around_loss:
+            value = self.loss(for_loss(output, self.loss), batch.target)
+        if not isinstance(value, Tensor):
+            raise InputError(f"The loss must return a tensor; it returned {type(value).__name__}.")
+        return value.mean()
+
+    def _gradients(self) -> dict[str, float | None]:
+        with borrowed(self.model), suppress(Miswired):
+            try:
+                with hooked(self.layers, self.probe.saw):
+                    value = self._forward(self.probe, self.wiring)
+            except InputError:
+                raise
+            except (RuntimeError, ValueError, TypeError, IndexError) as error:
+                raise InputError(
+                    f"loss(model(inputs), targets) fails on this batch: {error}\n"
+                    "Pass the batch and the loss as your training loop does."
+                ) from error
+            self.value = float(value.detach())
+            # The loss may have parameters of its own, whose gradients are the user's too.
+            with gradients_set_aside(leaves_of(value)):
+                if value.requires_grad:
+                    value.backward()
+                lengths = {x.name: joint_length(w.grad for w in x.weights) for x in self.layers}
+            return {name: None if size is None else float(size) for name, size in lengths.items()}
+        return {}
+
+    def _loss_if(self, layers: Iterable[Layer], change: Callable[[Tensor], Tensor]) -> float:
+        """The loss with these layers' outputs changed; NaN if the model cannot take that."""
+
+        def changed(layer: Layer, inputs: Any, output: Any) -> Any:
+            return tree_map_only(Tensor, lambda t: change(t) if t.requires_grad else t, output)
+
+        with borrowed(self.model), hooked(layers, changed), suppress(RuntimeError, ValueError):
+            return float(self._forward(nullcontext(), nullcontext()).detach())
+        return math.nan
+
+    def _readings(self, gradients: dict[str, float | None]) -> list[LayerReading]:
+        probe, readings = self.probe, []
+        for layer in self._in_running_order():
+            name, dead = layer.name, probe.dead.get(layer.name)
+            # A few units can all be off by chance. That matters if nothing gets past them.
+            if name in probe.narrow and any(reading.gradient for reading in readings):
+                dead = None
+            reading = LayerReading(
+                name,
+                type(layer.module).__name__,
+                probe.outputs.get(name),
+                gradients.get(name),
+                dead,
+                probe.saturated.get(name),
+                self._status(layer, gradients[name], readings) if gradients else "",
+            )
+            readings.append(reading)
+        return readings
+
+    def _in_running_order(self) -> list[Layer]:
+        """A layer that was never called, such as attention's projection, keeps its place."""
+        ranks = {name: rank for rank, name in enumerate(self.probe.outputs)}
+        rank = -1
+        for layer in self.layers:
+            is_container = any(f"{layer.name}.{child}" in ranks for child in layer.module._modules)
+            if is_container or layer.module is self.model:
+                ranks[layer.name] = rank  # it ends after its parts, but its weights come first
+            rank = ranks.setdefault(layer.name, rank)
+        return sorted(self.layers, key=lambda layer: ranks[layer.name])
+
+    def _status(self, layer: Layer, gradient: float | None, before: list[LayerReading]) -> str:
+        if gradient is not None:
+            return "zero" if gradient == 0 else ""
+        if layer.name in self.probe.without_grad or not any(w.requires_grad for w in layer.weights):
+            return "frozen"
+        if layer.name not in self.probe.outputs or layer.module is self.model:
+            return "unused" if len(self.layers) > 1 else "detached"
+        if before and before[-1].status == "detached":
+            return "detached"
+        # A spare head, such as BERT's pooler, gets no gradient either, but changes nothing.
+        spoilt = self._loss_if([layer], lambda output: 1 - 3 * output)
+        return "unused" if spoilt == self.value else "detached"
+
+    def _spoilt_batch(self, layer: str) -> Finding | None:
+        for part, values in ("inputs", self.batch[:2]), ("targets", self.batch.target):
+            tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+            if not all(tensor.isfinite().all() for tensor in tensors):
+                return Finding(
+                    "non-finite-data",
+                    f"The batch's {part} hold NaN or infinity, so the loss is not finite and "
+                    f"nothing can be learned, from layer {layer!r} on.",
+                    {"layer": layer, "part": part},
+                    "Fill in or drop the missing values.",
+                )
+        return None

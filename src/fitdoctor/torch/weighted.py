@@ -1,0 +1,52 @@
+"""The layers of a user's network that hold weights, and the lengths of their tensors."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fitdoctor.core.errors import InputError
+
+
+class Layer(NamedTuple):
+    name: str
+    module: nn.Module
+    weights: list[nn.Parameter]
+
+    @property
+    def has_matrix(self) -> bool:
+        return any(weight.ndim > 1 for weight in self.weights)
+
+
+def unwrapped(model: Any) -> nn.Module:
+    """The user's own module, from within `torch.compile` and data-parallel wrappers."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module; got {type(model).__name__}.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model
+
+
+def layers_of(model: nn.Module) -> list[Layer]:
+    """In the order of definition. The model's own parameters go by the name of its class."""
+    layers = []
+    for name, module in model.named_modules():
+        weights = list(module.parameters(recurse=False))
+        if computed_from := module._modules.get("parametrizations"):
+            weights += computed_from.parameters()
+        if weights and "parametrizations" not in name.split("."):
+            layers.append(Layer(name or type(module).__name__, module, weights))
+    return layers
+
+
+def length(tensor: Tensor) -> Tensor:
+    """In double precision, where the square of a faint or huge value is still a number."""
+    values = tensor.coalesce().values() if tensor.is_sparse else tensor.detach()
+    wide = torch.float32 if values.is_mps else torch.float64
+    return torch.linalg.vector_norm(values.abs() if values.is_complex() else values, dtype=wide)
+
+
+def joint_length(tensors: Iterable[Tensor | None]) -> Tensor | None:
+    lengths = [length(tensor) for tensor in tensors if tensor is not None]
+    return torch.linalg.vector_norm(torch.stack(lengths)) if lengths else None
