@@ -50,7 +50,7 @@ def test_task_and_classes(y, asked, task, classes):
         ([1] * 12, {"task": "classification"}, "one class"),
         ([1.5] * 12, {}, "constant"),
         ([f"u{row}" for row in range(12)], {}, "looks like an id"),
-        (list(range(1001)), {"task": "multiclass"}, "limit is 1,000"),
+        (list(range(2001)), {"task": "multiclass"}, "limit is 2,000"),
         (list("abc") * 4, {"task": "binary"}, "3 classes"),
         (list("abc") * 4, {"task": "regression"}, "row 0: 'a' is not a number"),
         (list("abc") * 4, {"task": "ranking"}, "Unknown task"),

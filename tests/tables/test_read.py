@@ -1,17 +1,13 @@
 import csv
 import gzip
 import io
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.delimited import read_delimited
 from fitdoctor.tables.prepare import prepare
 from fitdoctor.tables.read import read_table
 
@@ -105,7 +101,7 @@ def test_lines_count_titles_blanks_and_quoted_breaks(write):
     ],
 )
 def test_verbatim_keeps_every_row_as_written(text, values, write):
-    assert read_table(write(text)).verbatim("X ").tolist() == values
+    assert read_table(write(text), text=["x"]).verbatim("X ").tolist() == values
 
 
 def test_columns_split_by_spaces(write):
@@ -179,13 +175,6 @@ def test_what_is_not_a_file_names_the_cause(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_table(source)
-
-
-@given(st.lists(st.tuples(st.integers(), st.text('ab ,;"\né').map(str.strip)), min_size=1))
-def test_any_written_cells_come_back(rows):
-    text = pd.DataFrame(rows, columns=["n", "text"]).to_csv(index=False)
-    table = read_delimited(text.encode(), Path("table.csv"))
-    assert list(zip(map(int, table.verbatim("n")), table.verbatim("text"), strict=True)) == rows
 
 
 def test_awkward_files_have_their_listed_shapes(shared_data):

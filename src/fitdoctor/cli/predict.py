@@ -1,13 +1,23 @@
 """`fitdoctor predict` and `fitdoctor evaluate`."""
 
+import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Option
 
+from fitdoctor.cli.reading import Dates, Decimal, Encoding, Sheet
 from fitdoctor.cli.shared import Folder, Json, Single, Table, column, note, saved_model
 from fitdoctor.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fitdoctor.core.evidence import Dropped
 
 
 def predict(
@@ -16,37 +26,86 @@ def predict(
     keep: Annotated[list[str] | None, column("Copy it to the output. May be repeated.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write here, not to stdout.")] = None,
     single: Single = False,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Predict with a saved model. Writes CSV: the prediction, then class probabilities."""
     from fitdoctor.report.spreadsheet import to_csv
     from fitdoctor.report.wording import dropped_subject
-    from fitdoctor.store.folder import replace_file, result_files
-    from fitdoctor.tables.read import read_table
+    from fitdoctor.store.folder import result_files
+    from fitdoctor.tables.parallel import in_order
 
-    model, rows = saved_model(folder, single), read_table(table)
-    if out and out.exists() and any(map(out.samefile, [Path(table), *result_files(folder)])):
+    model = saved_model(folder, single)
+    precious = [
+        path for path in (Path(os.path.expanduser(table)), *result_files(folder)) if path.exists()
+    ]  # noqa: PTH111
+    if out and out.exists() and any(map(out.samefile, precious)):
         raise InputError(
             f"--out {out} would overwrite the input or the result. Choose another file."
         )
-    kept = [rows.verbatim(name) for name in keep or ()]
-    frame = model.predict_frame(rows)
-    for skipped in rows.skipped:
-        note(f"Skipped {dropped_subject(skipped)}: {skipped.reason}")
-    for place, copied in enumerate(kept):
-        name = f"{copied.name}_input" if copied.name in frame else copied.name
-        frame.insert(place, name, copied, allow_duplicates=True)
+    blocks = model.predict_blocks(
+        table, keep or (), dates=dates, decimal=decimal, sheet=sheet, encoding=encoding
+    )
+    rows = 0
+    skipped: tuple[Dropped, ...] = ()
+
+    def frames() -> Iterator[tuple["pd.DataFrame", bool]]:
+        nonlocal rows, skipped
+        for number, block in enumerate(blocks):
+            frame, skipped = block
+            rows += len(frame)
+            yield frame, number == 0
+
+    with _output(out) as stream:
+        stream.writelines(in_order(lambda piece: to_csv(*piece).encode(), frames()))
+    for part in skipped:
+        note(f"Skipped {dropped_subject(part)}: {part.reason}")
     if out:
-        replace_file(out, to_csv(frame).encode())
-        note(f"Wrote {len(frame):,} predictions to {out}")
+        note(f"Wrote {rows:,} predictions to {out}")
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[BinaryIO]:
+    """A file appears only once it is whole."""
+    from fitdoctor.store.folder import check_writable
+
+    if path is None:
+        yield sys.stdout.buffer
+    elif path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    elif path.exists() and not path.is_file():  # a pipe or a device, which must stay one
+        with path.open("wb") as stream:
+            yield stream
     else:
-        sys.stdout.buffer.write(to_csv(frame).encode())
+        path = path.resolve()
+        check_writable(path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as name:
+            with (staged := Path(name) / path.name).open("wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            staged.replace(path)
 
 
-def evaluate(folder: Folder, table: Table, single: Single = False, json: Json = False) -> None:
+def evaluate(
+    folder: Folder,
+    table: Table,
+    single: Single = False,
+    json: Json = False,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+) -> None:
     """Measure a saved model's error on new rows that have the target."""
     import msgspec
 
-    result = saved_model(folder, single).evaluate(table)
+    result = saved_model(folder, single).evaluate(
+        table, dates=dates, decimal=decimal, sheet=sheet, encoding=encoding
+    )
     if json:
         print(msgspec.json.encode(result).decode())
         return

@@ -1,21 +1,30 @@
 """CSV in which users' text stays text when a spreadsheet opens it."""
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_FORMULA = r"\s*[=+\-@]"
-_NUMBER = r"\s*[+-]?[\d.,]*(?:[eE][+-]?\d+)?\s*"
+_FORMULA = r"^[\s\pZ\v]*[=+\-@]"
+_NUMBER = r"^\s*[+-]?[\d.,]*([eE][+-]?\d+)?\s*$"
 
 
-def to_csv(frame: pd.DataFrame) -> str:
+def to_csv(frame: pd.DataFrame, header: bool = True) -> str:
     """Text that would run as a formula gets a leading apostrophe. Signed numbers do not."""
-    columns = [
-        column if column.dtype.kind in "biuf" else _defused(column)
-        for _, column in frame.reset_index(drop=True).items()
-    ]
-    header = _defused(frame.columns.to_series()).tolist()
-    return pd.concat(columns, axis=1).to_csv(index=False, header=header, lineterminator="\n")
+    lines = [",".join(_cells(frame.columns.to_series()).to_pylist())] if header else []
+    if len(frame):
+        columns = [_cells(column) for _, column in frame.items()]
+        rows = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+        lines += rows.to_pylist()
+    return "".join((line or '""') + "\n" for line in lines)
 
 
-def _defused(column: "pd.Series[str]") -> "pd.Series[str]":
-    text = column.astype("str")
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
+def _cells(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+        return pa.array(column.to_numpy(), from_pandas=True).cast(pa.string())
+    text = pa.chunked_array(pa.array(column.astype("str"))).cast(pa.string()).combine_chunks()
+    matches = pc.match_substring_regex
+    formula = pc.and_not(matches(text, _FORMULA), matches(text, _NUMBER))
+    text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(matches(text, r'[",\r\n]'), quoted, text)

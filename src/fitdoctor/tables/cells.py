@@ -15,8 +15,8 @@ from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
 from fitdoctor.tables.dates import parse_dates, to_seconds
-from fitdoctor.tables.numerals import CODE, common_unit, favours_first, matches, parse_numbers
-from fitdoctor.tables.table import Table, fold, listing
+from fitdoctor.tables.numerals import CODE, common_unit, lead, matches, parse_numbers
+from fitdoctor.tables.table import Table, fold, is_compact, listing
 
 Kind = Literal["number", "date"]
 
@@ -41,7 +41,7 @@ PLAIN = Spelling()
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Parsed:
     kind: Kind
     values: Floats  # (rows,) numbers, or seconds since 1970; NaN where missing
     spelling: Spelling = PLAIN
@@ -51,9 +51,9 @@ class Reading:
 class Cells:
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name = table, name
-        self.series = table.frame[name]
+        self.series = table.frame[name]  # with the rows that are not selected
 
-    def infer(self, force: bool = False) -> Reading | None:
+    def infer(self, force: bool = False) -> Parsed | None:
         """The column as numbers or dates, or None if it holds labels.
 
         `force` also reads zero-padded codes and pandas categories as numbers.
@@ -71,10 +71,10 @@ class Cells:
             first, second = self._both_readings(kind, spelling)
             parsed = ~(np.isnan(first) & np.isnan(second))
             strays = ~parsed & ~matches(self.texts, NO_VALUE)
-            if self._mostly(parsed, strays):
+            if self._mostly(parsed, strays) and not (kind == "number" and self._serials(strays)):
                 values, spelling = self._settle(kind, first, second, spelling)
                 spelling = replace(spelling, strays=tuple(self.texts.filter(strays).to_pylist()))
-                return Reading(kind, self.per_row(values), spelling, self._report(kind, strays))
+                return Parsed(kind, self.per_row(values), spelling, self._report(kind, strays))
         return None
 
     def read(self, kind: Kind, spelling: Spelling) -> Floats:
@@ -83,7 +83,7 @@ class Cells:
         if typed is not None and typed.kind == kind:
             return typed.values
         if kind == "number" and self.series.dtype.kind == "b":
-            return self.series.to_numpy(np.float64, na_value=np.nan)
+            return self.table.selected(self.series.to_numpy(np.float64, na_value=np.nan))
         values, _ = self._settle(kind, *self._both_readings(kind, spelling), spelling)
         known = pc.is_in(self.texts, pa.array(spelling.strays, pa.string()))
         absent = known.to_numpy(zero_copy_only=False) | matches(self.texts, NO_VALUE)
@@ -92,12 +92,18 @@ class Cells:
             raise self.error(self.rows_with(strays), problem)
         return self.per_row(values)
 
+    def lead(self, kind: Kind, spelling: Spelling) -> int:
+        """How many more rows make sense with a decimal point, or with the day first."""
+        return lead(*self._both_readings(kind, spelling), self.counts)
+
     def label_codes(self, keys: Sequence[str]) -> Floats:
         """For each row, the index of its label among `keys`; NaN if it is none of them."""
         index = {key: code for code, key in enumerate(keys)}
         if is_boolean(keys):
             index = {word: index[key] for key in keys for word in (YES if key in YES else NO)}
-        return self.per_row(np.array([index.get(key, np.nan) for key in self.keys]))
+        # A category that a dataframe held as 1.5 may be 1.50 in a file.
+        codes = [index[k] if k in index else index.get(_shortest(k), np.nan) for k in self.keys]
+        return self.per_row(np.array(codes, dtype=np.float64))
 
     def per_row(self, values: Floats) -> Floats:
         """From one number per distinct value to one per row."""
@@ -116,10 +122,21 @@ class Cells:
     @cached_property
     def _factorized(self) -> tuple[Ints, pd.Index]:
         series = self.series
-        if series.dtype.kind == "O" and pd.api.types.infer_dtype(series) not in _SIMPLE:
-            series = series.astype(object).map(str, na_action="ignore")  # lists, or True beside 1
-        codes, distinct = series.factorize()
-        return codes, pd.Index(distinct)
+        if is_compact(series):
+            stored = pa.chunked_array(pa.array(series)).combine_chunks()
+            codes = stored.indices.fill_null(-1).to_numpy()
+            distinct = pd.Index(stored.dictionary, dtype="str")
+        else:
+            if series.dtype.kind == "O" and pd.api.types.infer_dtype(series) not in _SIMPLE:
+                series = series.astype(object).map(str, na_action="ignore")  # lists, or True and 1
+            codes, values = series.factorize()
+            distinct = pd.Index(values)
+        codes = self.table.selected(codes)
+        used = pd.unique(codes)
+        used = used[used >= 0]
+        renumbered = np.full(len(distinct) + 1, -1)
+        renumbered[used] = np.arange(len(used))
+        return renumbered[codes], distinct[used]
 
     @property
     def codes(self) -> Ints:
@@ -146,14 +163,21 @@ class Cells:
         pairs = zip(self.texts.to_pylist(), matches(self.texts, NO_LABEL), strict=True)
         return ["" if missing else label_key(text) for text, missing in pairs]
 
-    def _typed(self) -> Reading | None:
-        kind = self.series.dtype.kind
+    def _typed(self) -> Parsed | None:
+        kind, selected = self.series.dtype.kind, self.table.selected
         if kind in "iuf":
-            return Reading("number", self.table.numbers([self.name])[0])
+            return Parsed("number", self.table.numbers([self.name])[0])
         if kind == "m":
             seconds = self.series.dt.total_seconds()
-            return Reading("number", seconds.to_numpy(np.float64, na_value=np.nan))
-        return Reading("date", to_seconds(self.series)) if kind == "M" else None
+            return Parsed("number", selected(seconds.to_numpy(np.float64, na_value=np.nan)))
+        return Parsed("date", selected(to_seconds(self.series))) if kind == "M" else None
+
+    def _serials(self, strays: Flags) -> bool:
+        """Whether these are a spreadsheet's dates, of which only some lost their format."""
+        if not strays.any() or not matches(self.texts.filter(strays), r"\d").all():
+            return False
+        dates = np.fmin(*parse_dates(self.texts.filter(~matches(self.texts, NO_VALUE))))
+        return not np.isnan(dates).any()
 
     def _holds_codes(self) -> bool:
         """Codes are padded to one width. Among other numbers, a leading zero is a slip."""
@@ -178,33 +202,63 @@ class Cells:
         self, kind: Kind, first: Floats, second: Floats, spelling: Spelling
     ) -> tuple[Floats, Spelling]:
         """Choose between two readings of the values that allow both, or refuse to guess."""
-        shown = favours_first(first, second)
         ambiguous = (first < second) | (first > second)
+        ahead = lead(first, second, self.counts)
+        against_file = kind == "number" and ahead and ",."[ahead > 0] != self.table.decimal
+        if self.table.whole_lead and (ambiguous.any() or against_file):
+            ahead = self.table.whole_lead(self.name)
+        shown = ahead > 0 if ahead else None
         if kind == "date":
-            choice = shown if spelling.day_first is None else spelling.day_first
-            if ambiguous.any() and (choice is None or shown not in (None, choice)):
-                raise self.error(
-                    self.rows_with(ambiguous),
-                    "could have the day or the month first. Write the dates as year-month-day, "
-                    "such as 2024-02-01, or fit without the column (--ignore).",
-                )
+            choice = self._day_first(ambiguous, shown, spelling)
             spelling = replace(spelling, day_first=choice)
         else:
-            mark = ",."[shown] if shown is not None else self.table.decimal or spelling.decimal
-            commas = matches(self.texts, ",")
-            if mark is None and self.table.separator != "," and (ambiguous & commas).any():
-                raise self.error(
-                    self.rows_with(ambiguous & commas),
-                    "could have a decimal comma or a thousands separator. "
-                    "Write the numbers plainly, such as 1234 or 1.234.",
-                )
+            mark = self._mark(ambiguous, shown, spelling)
             choice = mark != ","
             # Points alone say nothing about what a later comma will mean.
-            spelling = replace(
-                spelling, decimal=(mark or ".") if commas.any() or not choice else None
-            )
+            telling = self.table.usual_mark or not choice or matches(self.texts, ",").any()
+            spelling = replace(spelling, decimal=(mark or ".") if telling else None)
         preferred, other = (first, second) if choice else (second, first)
         return np.where(np.isnan(preferred), other, preferred), spelling
+
+    def _day_first(self, ambiguous: Flags, shown: bool | None, spelling: Spelling) -> bool | None:
+        told = self.table.reading.day_first
+        choice = next((c for c in (told, spelling.day_first, shown) if c is not None), None)
+        if ambiguous.any() and (choice is None or shown not in (None, choice)):
+            problem = "could have the day or the month first."
+            if choice is not None:
+                order = ("month", "day")
+                source = "--dates says" if told is not None else "the model was fitted with"
+                problem += (
+                    f" Other rows have the {order[not choice]} first, "
+                    f"but {source} {order[choice]}-first."
+                )
+            raise self.error(
+                self.rows_with(ambiguous),
+                f"{problem} Say which with --dates day-first or --dates month-first, "
+                "or write the dates as year-month-day.",
+            )
+        return choice
+
+    def _mark(self, ambiguous: Flags, shown: bool | None, spelling: Spelling) -> str | None:
+        told, separator = self.table.reading.mark, self.table.separator
+        mark = ",."[shown] if shown is not None else self.table.decimal or spelling.decimal
+        if ambiguous.any() and told not in (None, mark):
+            raise self.error(
+                self.rows_with(ambiguous),
+                f"could be read in two ways. Other rows have {mark!r} as their decimal mark, "
+                f"but --decimal says {told!r}. Change the option, or write all numbers one way.",
+            )
+        # Semicolons separate cells where commas are decimal, so there a point is doubtful too.
+        if mark is None and separator != "," and ambiguous.any():
+            doubtful = ambiguous & (matches(self.texts, ",") | (separator == ";"))
+            if doubtful.any():
+                word = "comma" if "," in self.texts[doubtful.argmax()].as_py() else "point"
+                raise self.error(
+                    self.rows_with(doubtful),
+                    f"could have a decimal {word} or a thousands separator. "
+                    "Name the decimal mark with --decimal point or --decimal comma.",
+                )
+        return mark
 
     def _report(self, kind: Kind, strays: Flags) -> tuple[Dropped, ...]:
         if not strays.any():
@@ -224,6 +278,10 @@ def label_key(text: str) -> str:
     if number := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0*)?", key):
         return number[1] + number[2]
     return key
+
+
+def _shortest(key: str) -> str:
+    return re.sub(r"^(-?\d+)[.,](\d*?)0*$", r"\1.\2", key)
 
 
 def is_boolean(keys: Sequence[str]) -> bool:

@@ -16,6 +16,8 @@ PARTS = ("time", "hour sin", "hour cos", "weekday sin", "weekday cos", "season s
 
 _YEAR_FIRST = r"^[12]\d{3}([-/.]\d\d?[-/.]\d\d?([ T,].*)?|-[01]\d)$"
 _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)([ T,].*)?$"
+_SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # a spreadsheet's count of days, from 1927 to 2119
+_SERIAL_1970 = 25_569
 _VERSION = r"^(\d\.\d+|\d+\.\d)\.\d\d$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # A year is required: the parser would otherwise fill in one of its own.
@@ -33,6 +35,9 @@ def parse_dates(texts: pa.Array) -> tuple[Floats, Floats]:
     certain = matches(texts, _YEAR_FIRST) | matches(texts, _NAMED_MONTH)
     if certain.any():
         day_first[certain] = _parse(texts.filter(certain))
+    if (serial := matches(texts, _SERIAL)).any():
+        days = pc.replace_substring(texts.filter(serial), ",", ".").cast(pa.float64())
+        day_first[serial] = from_serials(days.to_numpy())
     month_first = day_first.copy()
 
     year_last = matches(texts, _YEAR_LAST) & ~matches(texts, _VERSION)
@@ -59,6 +64,11 @@ def _parse(texts: pa.Array) -> Floats:
             dates = pd.to_datetime(series[others], format="mixed", utc=True, errors="coerce")
         seconds[others] = to_seconds(dates)
     return seconds
+
+
+def from_serials(days: Floats) -> Floats:
+    """Seconds since 1970, from the numbers behind a spreadsheet's dates."""
+    return np.round((days - _SERIAL_1970) * DAY)
 
 
 def to_seconds(dates: pd.Series) -> Floats:

@@ -5,68 +5,116 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from typing import TextIO
 
 import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fitdoctor.core.arrays import Ints
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.layout import HEAD_ROWS, Record, collect, find_header, tidy
+from fitdoctor.tables.files import File
+from fitdoctor.tables.layout import HEAD_ROWS, Block, Grid, Record, collect, find_header
+from fitdoctor.tables.limits import check_size
 from fitdoctor.tables.numerals import decimal_mark
-from fitdoctor.tables.table import Table
+from fitdoctor.tables.reading import Reading
 
 # A table has too little prose to tell all code pages apart, so only the common ones compete.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 NO_SEPARATOR = "\x1f"
 ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
+BLOCK_SIZE = 1 << 22  # in characters
+COLUMN_SIZE = 1 << 11  # of a block at least, as each column costs time of its own
+_HEAD_SIZE, _FEWEST_HEAD_LINES = 1 << 20, 20
 
 
-def read_delimited(data: bytes, path: Path) -> Table:
-    data = _as_utf8(data, path)
-    head_lines = list(islice(_lines(data), HEAD_ROWS))
-    separator = _find_separator(head_lines, spaces=".csv" not in path.name.lower())
-    head = list(islice(_records(data, separator), HEAD_ROWS))
+def read_delimited(file: File, reading: Reading) -> Grid:
+    encoding = reading.encoding or _encoding(file)
+    with _text(file, encoding) as stream:
+        lines = _head(stream)
+        separator = _find_separator(lines, spaces=".csv" not in file.path.name.lower())
+        head = list(_records(lines, stream, separator, 1))
     if not any(cell.strip() for _, row in head for cell in row):
-        raise InputError(f"{path} is empty. It needs a line of column names, then rows of data.")
+        raise InputError(f"{file} is empty. It needs a line of column names, then rows of data.")
     start = find_header([row for _, row in head])
-    header = head[start][1]
-    body = [record for record in head[start + 1 :] if record[1]]
-
-    cells = None
-    lines: Ints
-    # Arrow does not see a quote that follows a space.
-    if body and len(header) > 1 and f'{separator} "' not in "".join(head_lines):
-        cells = _split_regular(data, separator, len(header), first_line=body[0][0])
-    if cells is not None:
-        lines = body[0][0] + np.arange(len(cells))
-    else:
-        records = islice(_records(data, separator), start + 1, None)
-        cells, lines = collect(_without_blank_lines(records, len(header)), len(header))
+    header, body = head[start][1], head[start + 1 :]
+    check_size(0, len(header))
 
     sample = [cell for _, row in body for cell in row[:200]]
-    decimal = decimal_mark(sample)
+    decimal = reading.mark or decimal_mark(sample)
     if decimal is None and separator == "," and not any("," in cell for cell in sample):
         decimal = "."
-    return tidy(header, cells, lines, decimal=decimal, separator=separator)
+    first_line = body[0][0] if body else len(lines) + 1
+    blocks = partial(_blocks, file, encoding, separator, len(header), first_line)
+    expected = file.size // max(len(line.encode(encoding)) for line in lines)
+    return Grid(header, blocks, decimal, separator, rows_expected=expected)
 
 
-def _as_utf8(data: bytes, path: Path) -> bytes:
-    if data.isascii() and b"\0" not in data:
-        return data
-    encoding = chardet.detect(
-        data, max_bytes=len(data), include_encodings=ENCODINGS, no_match_encoding=None
-    )["encoding"]
-    if encoding is None:
-        raise InputError(f"{path} is not a text table. Save it as UTF-8 CSV, Parquet or .xlsx.")
-    return data.decode(encoding, errors="replace").encode()
+def _encoding(file: File) -> str:
+    with file.open() as stream:
+        first = stream.read(BLOCK_SIZE)
+        stretches = chain([first], iter(partial(stream.read, BLOCK_SIZE), b""))
+        sample = next((stretch for stretch in stretches if not stretch.isascii()), first)
+    found = chardet.detect(
+        sample, max_bytes=BLOCK_SIZE, include_encodings=ENCODINGS, no_match_encoding=None
+    )
+    if found["encoding"] is None:
+        raise InputError(
+            f"{file} is not a text table. Save it as UTF-8 CSV, Parquet or .xlsx, "
+            "or name its --encoding."
+        )
+    return found["encoding"]
 
 
-def _lines(data: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+@contextmanager
+def _text(file: File, encoding: str) -> Iterator[TextIO]:
+    try:
+        with file.open() as stream:
+            yield io.TextIOWrapper(stream, encoding, newline="")
+    except UnicodeError:
+        raise InputError(
+            f"{file} is not {encoding} text throughout. Name its --encoding, or save it as UTF-8."
+        ) from None
+
+
+def _head(stream: TextIO) -> list[str]:
+    lines, size = [], 0
+    for line in stream:
+        lines.append(line.removeprefix("\ufeff"))
+        size += len(line)
+        if len(lines) >= (HEAD_ROWS if size < _HEAD_SIZE else _FEWEST_HEAD_LINES):
+            break
+    return lines
+
+
+def _blocks(file: File, encoding: str, separator: str, width: int, line: int) -> Iterator[Block]:
+    with _text(file, encoding) as stream:
+        for _ in range(line - 1):
+            stream.readline()
+        size, begun = max(BLOCK_SIZE, width * COLUMN_SIZE), False
+        while (text := _whole_lines(stream, size)) or not begun:
+            begun = True
+            if width > 1 and (cells := _split_regular(text, separator, width)) is not None:
+                yield Block(cells, line + np.arange(len(cells)))
+                line += len(cells)
+            else:
+                lines = io.StringIO(text, newline="").readlines()
+                records = _records(lines, stream, separator, line)
+                yield collect(_without_blank_lines(records, width), width)
+                line += len(lines)
+
+
+def _whole_lines(stream: TextIO, size: int) -> str:
+    """About `size` characters. They end in a blank line only if the file does."""
+    pieces = [stream.read(size)]
+    for line in stream:
+        pieces.append(line)
+        if line.strip():
+            break
+    return "".join(pieces)
 
 
 def _find_separator(lines: list[str], spaces: bool) -> str:
@@ -95,26 +143,27 @@ def _find_separator(lines: list[str], spaces: bool) -> str:
     return " " if spaces and agreement(" ")[0] == len(lines) else NO_SEPARATOR
 
 
-def _records(data: bytes, separator: str) -> Iterator[Record]:
-    consumed: list[str] = []
+def _records(lines: list[str], rest: TextIO, separator: str, first: int) -> Iterator[Record]:
+    """If a quoted cell runs on past `lines`, they are extended from `rest`."""
 
-    def remember() -> Iterator[str]:
-        for text in _lines(data):
-            consumed.append(text)
+    def extending() -> Iterator[str]:
+        yield from lines[:]
+        for text in rest:
+            lines.append(text)
             yield text
 
-    line = 1
+    split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    reader = split(extending())
     try:
-        for row in csv.reader(remember(), delimiter=separator, skipinitialspace=True):
-            if len(consumed) > 1:  # a stray quote would swallow the lines after it
-                next(csv.reader(consumed, delimiter=separator, skipinitialspace=True, strict=True))
-            blank = len(row) == 1 and not consumed[0].strip()
-            yield line, [] if blank else row
-            line += len(consumed)
-            consumed.clear()
+        while (done := reader.line_num) < len(lines):
+            row = next(reader)
+            if reader.line_num > done + 1:  # a stray quote would swallow the lines after it
+                next(split(lines[done : reader.line_num], strict=True))
+            yield first + done, [] if len(row) == 1 and not lines[done].strip() else row
     except csv.Error as error:
         raise InputError(
-            f"Cannot split line {line} into cells ({error}). Look for a quote that is not closed."
+            f"Cannot split line {first + done} into cells ({error}). "
+            "Look for a quote that is not closed."
         ) from None
 
 
@@ -130,20 +179,27 @@ def _without_blank_lines(records: Iterator[Record], width: int) -> Iterator[Reco
             blanks.append(record)
 
 
-def _split_regular(data: bytes, separator: str, width: int, first_line: int) -> pa.Table | None:
-    """The fast way, for files in which every line from `first_line` on is one full row."""
-    start = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
-    end = len(data) - (len(data[-1000:]) - len(data[-1000:].rstrip(b"\r\n")))
+def _split_regular(text: str, separator: str, width: int) -> pa.Table | None:
+    """The fast way, for text in which every line is one full row."""
     names = [str(place) for place in range(width)]
+    data = text.encode()
     try:
+        if '"' in text:
+            if f'{separator} "' in text:  # Arrow does not see a quote that follows a space
+                return None
+            last_line = text[text.rfind("\n", 0, -1) + 1 :]
+            next(csv.reader([last_line], delimiter=separator, strict=True))  # its quotes are closed
         cells = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[start:]),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 22, width << 12)),
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=len(data) + 1, use_threads=False
+            ),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         )
-    except (pa.ArrowInvalid, ValueError):
+    except (pa.ArrowInvalid, ValueError, csv.Error):
         return None
-    return cells if len(cells) == data.count(b"\n", start, end) + 1 else None
+    breaks = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))
+    return cells if len(cells) == breaks + 1 else None

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import LIKE_AN_ID, Column, Dropped
-from fitdoctor.tables.cells import PLAIN, Cells, Reading, Spelling, is_boolean
-from fitdoctor.tables.dates import PARTS, date_slots
-from fitdoctor.tables.schema import Field, number_blocks
-from fitdoctor.tables.table import Table
+from fitdoctor.tables.cells import Cells, Parsed, Spelling, is_boolean
+from fitdoctor.tables.dates import PARTS, date_slots, from_serials
+from fitdoctor.tables.limits import MAX_LEVELS
+from fitdoctor.tables.parallel import in_order
+from fitdoctor.tables.schema import Field
+from fitdoctor.tables.table import BLOCK_CELLS, Table
 
 EMPTY, CONSTANT = "empty", "one value only"
 COUNTER = f"{LIKE_AN_ID}: it counts the rows"
@@ -26,6 +29,8 @@ _ID_NAME = re.compile(
 _AXIS_NAME = re.compile(
     r"(?i)x?\d*|t|(time|step|epoch|second|minute|hour|day|week|month|year|period|age|dose|size)s?"
 )
+_DATE_NAME = re.compile(r"(?i:(?<!to)(^|[\W_])(date|datum|fecha)($|[\W_])|日期)|[a-z](?<!To)Date$")
+_RECENT_SERIALS = 20_000, 60_000  # 1954 to 2064
 
 
 @dataclass(eq=False)
@@ -35,24 +40,31 @@ class Profile:
     column: Column
     field: Field | None = None
     reason: str = ""  # why the column should be dropped
-    values: Floats | None = None  # (slots, rows), kept where parsing again would be slow
+    values: Floats | None = (
+        None  # as `Field.read` gives them, kept where parsing again would be slow
+    )
     notes: tuple[Dropped, ...] = ()
 
 
 def profile_columns(table: Table, names: Sequence[str], positions: Ints) -> dict[str, Profile]:
     """`positions` numbers the rows as they were before any were dropped, to spot a counter."""
-    profiles: dict[str, Profile] = {}
-    spelling = Spelling(decimal=",") if table.decimal == "," else PLAIN
-    for block, values in number_blocks(table, [name for name in names if name in table.numeric]):
-        profiles.update(zip(block, _numbers(block, values, positions, spelling), strict=True))
-    for name in names:
-        if name not in profiles:
-            cells = Cells(table, name)
-            reading = cells.infer()
-            profiles[name] = (
-                _labels(cells) if reading is None else _parsed(name, reading, positions)
-            )
-    return {name: profiles[name] for name in names}
+    spelling = Spelling(decimal=table.usual_mark)
+    dated = {name for name in names if table.is_text and _DATE_NAME.search(name)}
+    plain = [name for name in names if name in table.numeric and name not in dated]
+
+    def many(block: Sequence[str]) -> list[Profile]:
+        return _numbers(block, np.ascontiguousarray(table.numbers(block)), positions, spelling)
+
+    def one(name: str) -> Profile:
+        cells = Cells(table, name)
+        if (parsed := cells.infer()) is None:
+            return _labels(cells)
+        return _parsed(name, _as_dates(parsed) if name in dated else parsed, positions)
+
+    step = max(1, BLOCK_CELLS // max(1, len(table.frame)))
+    blocks = (plain[start : start + step] for start in range(0, len(plain), step))
+    profiles = {p.column.name: p for block in in_order(many, blocks, 2) for p in block}
+    return {name: profiles.get(name) or one(name) for name in names}
 
 
 def is_identifier(name: str, values: Floats) -> bool:
@@ -70,13 +82,21 @@ def nearly_distinct(distinct: int, present: int) -> bool:
     return present >= 10 and distinct >= 0.95 * present
 
 
-def _parsed(name: str, reading: Reading, positions: Ints) -> Profile:
-    if reading.kind == "number":
-        (profile,) = _numbers([name], reading.values[None], positions, reading.spelling)
-        profile.values = reading.values[None]
+def _as_dates(parsed: Parsed) -> Parsed:
+    """A spreadsheet saves a date that has lost its format as a count of days."""
+    low, high = _RECENT_SERIALS
+    if parsed.kind == "date" or ((parsed.values < low) | (parsed.values > high)).any():
+        return parsed
+    return replace(parsed, kind="date", values=from_serials(parsed.values))
+
+
+def _parsed(name: str, parsed: Parsed, positions: Ints) -> Profile:
+    if parsed.kind == "number":
+        (profile,) = _numbers([name], parsed.values[None], positions, parsed.spelling)
+        profile.values = parsed.values
     else:
-        profile = _dates(name, reading)
-    profile.notes = reading.dropped
+        profile = _dates(name, parsed)
+    profile.notes = parsed.dropped
     return profile
 
 
@@ -118,8 +138,8 @@ def _numbers(
     return profiles
 
 
-def _dates(name: str, reading: Reading) -> Profile:
-    slots = date_slots(reading.values)
+def _dates(name: str, parsed: Parsed) -> Profile:
+    slots = date_slots(parsed.values)
     missing, varies, origins, units = _measure(slots)
     column = Column(name, "date", "input", missing[0])
     if not varies[0]:
@@ -131,9 +151,9 @@ def _dates(name: str, reading: Reading) -> Profile:
         origins=tuple(origins[slot] for slot in kept),
         units=tuple(units[slot] for slot in kept),
         parts=tuple(PARTS[slot] for slot in kept),
-        spelling=reading.spelling,
+        spelling=parsed.spelling,
     )
-    return Profile(column, field, values=slots[kept])
+    return Profile(column, field, values=parsed.values)
 
 
 def _labels(cells: Cells) -> Profile:
@@ -149,7 +169,14 @@ def _labels(cells: Cells) -> Profile:
         return Profile(text, reason="free text")
     if nearly_distinct(len(labels), rows - missing):
         return Profile(text, reason=DISTINCT)
+    if len(labels) > MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(labels):,} categories and the limit is {MAX_LEVELS:,}. "
+            "Merge rare ones, or fit without the column (--ignore)."
+        )
     field = Field(name, "boolean" if is_boolean(labels) else "category", labels=labels)
     # One label among blanks is a tick box, which does tell rows apart.
     reason = CONSTANT if len(labels) == 1 and not missing else ""
-    return Profile(Column(name, field.type, "input", missing), field, reason, codes[None])
+    return Profile(
+        Column(name, field.type, "input", missing), field, reason, codes.astype(np.float32)
+    )

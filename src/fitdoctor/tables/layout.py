@@ -1,20 +1,20 @@
 """Finds the table among the cells of a text file or a sheet: its header, rows and columns."""
 
 import re
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.arrays import Flags, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
-from fitdoctor.tables.numerals import CODE, matches
-from fitdoctor.tables.table import Table, unique_names
+from fitdoctor.tables.numerals import matches
+from fitdoctor.tables.table import unique_names
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
@@ -23,6 +23,25 @@ NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+-]*\s*")
 RULE = r"^\s*([-=_*]{3,}\s*)?$"
 UNIT = re.compile(r"[-$€£¥%]?|\(\D*\)|\[\D*\]")
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计|总计", re.IGNORECASE)
+
+
+class Block(NamedTuple):
+    cells: pa.Table
+    lines: Ints
+    blank: Flags = np.zeros(0, dtype=bool)  # `tidy` fills in the rows that are empty but stay
+    skipped: tuple[Dropped, ...] = ()  # and gives the last block all that was left out
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The cells of a text file or a sheet, which may be too many to hold at once."""
+
+    header: list[str]
+    blocks: Callable[[], Iterator[Block]]  # from the first row at each call; at least one
+    decimal: str | None
+    separator: str | None = None
+    skipped: tuple[Dropped, ...] = ()
+    rows_expected: int = 0
 
 
 def find_header(rows: Sequence[list[str]]) -> int:
@@ -40,7 +59,7 @@ def find_header(rows: Sequence[list[str]]) -> int:
     return next(place for place, count in enumerate(filled) if 2 * count >= full)
 
 
-def collect(records: Iterable[Record], width: int) -> tuple[pa.Table, Ints]:
+def collect(records: Iterable[Record], width: int) -> Block:
     """Rows of any length as columns of text, a batch at a time so that few strings are alive."""
     names = [str(place) for place in range(width)]
     batches, lines = [], []
@@ -58,35 +77,60 @@ def collect(records: Iterable[Record], width: int) -> tuple[pa.Table, Ints]:
         columns = zip(*(row for _, row in batch), strict=True)
         batches.append(pa.record_batch([pa.array(c, pa.string()) for c in columns], names=names))
     schema = pa.schema([(name, pa.string()) for name in names])
-    return pa.Table.from_batches(batches, schema), np.array(lines, dtype=np.int64)
+    return Block(pa.Table.from_batches(batches, schema), np.array(lines, dtype=np.int64))
 
 
-def tidy(
-    header: list[str],
-    cells: pa.Table,
-    lines: Ints,
-    *,
-    decimal: str | None,
-    separator: str | None = None,
-    skipped: Sequence[Dropped] = (),
-) -> Table:
-    """Drop the rows and columns that are only layout, and convert the plainly numeric columns."""
-    header = [name.strip() for name in header] + [""] * (cells.num_columns - len(header))
-    used = [i for i, name in enumerate(header) if name or not matches(cells[i], RULE).all()]
-    header, cells = [header[place] for place in used], cells.select(used)
-    layout = _layout_rows(header, cells)
-    # Spreadsheets leave rows of separators. With one or two columns, such a row may be data.
-    empty = blank_rows(cells) & (len(header) > 2)
-    empty &= not empty.all()
-    for flags, what in ((layout, "headings or totals, not data"), (empty, "empty")):
-        if flags.any():
-            reason = f"{what} (first on line {lines[flags][0]})"
-            skipped = [*skipped, Dropped(reason, rows=int(flags.sum()))]
-    if (unused := layout | empty).any():
-        cells, lines = cells.filter(~unused), lines[~unused]
-    names = unique_names(header)
-    frame = _to_frame(cells, names, decimal)
-    return Table(frame, lines, cells, decimal, separator, tuple(skipped))
+def tidy(grid: Grid) -> Grid:
+    """The same without the rows and columns that are only layout, and with unique names."""
+    header = [name.strip() for name in grid.header]
+    unused = {place for place, name in enumerate(header) if not name}
+    for block in grid.blocks() if unused else ():
+        if not (unused := {place for place in unused if matches(block.cells[place], RULE).all()}):
+            break
+    used = [place for place in range(len(header)) if place not in unused]
+
+    def blocks() -> Iterator[Block]:
+        return (Block(b.cells.select(used) if unused else b.cells, b.lines) for b in grid.blocks())
+
+    narrowed = replace(grid, header=[header[place] for place in used], blocks=blocks)
+    names = unique_names(narrowed.header)
+    return replace(narrowed, header=names, blocks=lambda: _data_rows(narrowed))
+
+
+def _data_rows(grid: Grid) -> Iterator[Block]:
+    left_out: dict[str, tuple[int, int]] = {}  # for each cause, its first line and its rows
+
+    def without(block: Block, flags: Flags, cause: str) -> Block:
+        if not flags.any():
+            return block
+        line, count = left_out.get(cause, (block.lines[flags][0], 0))
+        left_out[cause] = line, count + int(flags.sum())
+        return Block(block.cells.filter(~flags), block.lines[~flags])
+
+    held, begun = None, False
+    for block, following in pairwise(chain(grid.blocks(), [None])):
+        assert block is not None
+        # Spreadsheets leave rows of separators. With one or two columns, such a row may be data.
+        if len(grid.header) > 2:
+            empty = blank_rows(block.cells)
+            if held or following or not empty.all():
+                block = without(block, empty, "empty")
+        if held:
+            cells = pa.concat_tables([held.cells, block.cells])
+            block = Block(cells, np.concatenate([held.lines, block.lines]))
+        layout = _layout_rows(grid, block.cells, first=not begun, last=not following)
+        if following:  # the last rows wait, as they may prove to be a title or a closing total
+            cut = max(0, len(layout) - HEAD_ROWS)
+            held = Block(block.cells[cut:], block.lines[cut:])
+            if not cut:
+                continue
+            block, layout, begun = Block(block.cells[:cut], block.lines[:cut]), layout[:cut], True
+        block = without(block, layout, "headings or totals, not data")
+        skipped = grid.skipped + tuple(
+            Dropped(f"{cause} (first on line {line})", rows=count)
+            for cause, (line, count) in sorted(left_out.items(), reverse=True)
+        )
+        yield block._replace(blank=blank_rows(block.cells), skipped=skipped)
 
 
 def blank_rows(cells: pa.Table, pattern: str = r"^\s*$", first_column: int = 0) -> Flags:
@@ -98,9 +142,9 @@ def blank_rows(cells: pa.Table, pattern: str = r"^\s*$", first_column: int = 0) 
     return blank
 
 
-def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
+def _layout_rows(grid: Grid, cells: pa.Table, first: bool, last: bool) -> Flags:
     """Repeated headers with the titles above them, units, rules, and a closing row of totals."""
-    layout = np.zeros(len(cells), dtype=bool)
+    header, layout = grid.header, np.zeros(len(cells), dtype=bool)
     if len(header) < 2 or not len(cells):
         return layout
 
@@ -110,13 +154,14 @@ def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
     lone = blank_rows(cells, RULE, first_column=1)
     lone_text = cells[0].filter(lone)
     layout[lone] = matches(lone_text, r"^\s*([-=_*`]{3,}\s*$|# )")
-    if len(cells) > 1 and all(map(UNIT.fullmatch, row(0))) and any(row(0)):
+    if first and len(cells) > 1 and all(map(UNIT.fullmatch, row(0))) and any(row(0)):
         layout[0] = True
     repeats = np.ones(len(cells), dtype=bool)
     for place, name in enumerate(header):
-        if repeats.any():
-            same = pc.equal(pc.utf8_trim_whitespace(cells[place].filter(repeats)), name)
-            repeats[repeats] = same.to_numpy()
+        if not repeats.any():
+            break
+        same = pc.equal(pc.utf8_trim_whitespace(cells[place].filter(repeats)), name)
+        repeats[repeats] = same.to_numpy()
     if not all(map(NUMBER.fullmatch, header)):  # data can equal a header such as 0,1
         for index in np.flatnonzero(repeats).tolist():
             layout[index] = True
@@ -124,46 +169,10 @@ def _layout_rows(header: list[str], cells: pa.Table) -> Flags:
                 index -= 1
                 layout[index] = True
 
-    for last in np.flatnonzero(~blank_rows(cells))[-1:].tolist():
-        label = next(filter(None, row(last)))
-        if last and TOTAL.fullmatch(label):
-            column = pc.utf8_trim_whitespace(cells[row(last).index(label)])
-            layout[last] = pc.sum(pc.equal(column, label)).as_py() == 1
+    for end in np.flatnonzero(~blank_rows(cells))[-1:].tolist() if last else ():
+        label = next(filter(None, row(end)), "")
+        if end and TOTAL.fullmatch(label):
+            place = row(end).index(label)
+            columns = (pc.utf8_trim_whitespace(block.cells[place]) for block in grid.blocks())
+            layout[end] = sum(pc.equal(column, label).to_numpy().sum() for column in columns) == 1
     return layout
-
-
-def _to_frame(cells: pa.Table, names: list[str], decimal: str | None) -> pd.DataFrame:
-    block = np.empty((len(names), len(cells)))  # pages that stay unwritten cost no memory
-
-    def convert(place: int) -> bool:
-        return _convert_plain(cells[place], decimal, out=block[place])
-
-    if len(cells) > 20_000:
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            plain = list(pool.map(convert, range(len(names))))
-    else:
-        plain = list(map(convert, range(len(names))))
-    frame = pd.DataFrame(block.T, columns=names, copy=False)
-    if all(plain):
-        return frame
-    text = cells.rename_columns(names).select(np.flatnonzero(np.logical_not(plain)).tolist())
-    return pd.concat([frame.loc[:, plain], text.to_pandas()], axis=1)[names]
-
-
-def _convert_plain(column: pa.ChunkedArray, decimal: str | None, out: Floats) -> bool:
-    """Convert a column if it holds only numbers whose spelling carries no further meaning."""
-    try:
-        try:
-            numbers = column.cast(pa.float64())
-        except pa.ArrowInvalid:
-            numbers = pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return False
-    values = numbers.to_numpy()
-    if decimal != "." and pc.any(pc.match_substring(column, ".")).as_py():
-        return False
-    whole = not (np.floor(values) < values).any()
-    if whole and ((np.abs(values) >= 2**53).any() or matches(column.unique(), CODE).any()):
-        return False
-    out[:] = values
-    return True

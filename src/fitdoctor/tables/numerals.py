@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fitdoctor.core.arrays import Flags, Floats
+from fitdoctor.core.arrays import Flags, Floats, Ints
 
 CODE = r"^\s*0\d{2,}\s*$"  # such as the zip code 01234; a padded month such as 01 is a number
 
@@ -53,12 +53,11 @@ def _parse(texts: pa.Array, pattern: str, decimal: str, thousands: str) -> Float
     return values
 
 
-def favours_first(first: Floats, second: Floats) -> bool | None:
-    """Which of two readings makes sense of more values; None on a tie."""
-    lead = np.isnan(second).sum() - np.isnan(first).sum()
-    return bool(lead > 0) if lead else None
+def lead(first: Floats, second: Floats, counts: Ints | int = 1) -> int:
+    """How many more of the values the first of two readings makes sense of."""
+    return int((counts * (np.isnan(second).astype(np.int64) - np.isnan(first))).sum())
 
 
 def decimal_mark(cells: Sequence[str]) -> str | None:
-    point = favours_first(*parse_numbers(pa.array([cell.strip() for cell in cells], pa.string())))
-    return None if point is None else ",."[point]
+    points = lead(*parse_numbers(pa.array([cell.strip() for cell in cells], pa.string())))
+    return ",."[points > 0] if points else None

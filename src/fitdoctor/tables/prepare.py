@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.dataset import Dataset
@@ -14,8 +15,9 @@ from fitdoctor.core.evidence import Column, DataSummary, Dropped
 from fitdoctor.tables.cells import PLAIN, Cells
 from fitdoctor.tables.frames import FrameColumn, frame_columns, typed_frame
 from fitdoctor.tables.infer import COUNTER, DISTINCT, Profile, profile_columns
-from fitdoctor.tables.layout import blank_rows
+from fitdoctor.tables.limits import check_size
 from fitdoctor.tables.read import Table, read_table
+from fitdoctor.tables.reading import UNTOLD, Reading
 from fitdoctor.tables.schema import Schema
 from fitdoctor.tables.table import listing
 from fitdoctor.tables.target import Target, TargetColumn
@@ -36,14 +38,16 @@ class Prepared:
     task_guessed: bool = False
     frame: pd.DataFrame | None = None  # with `keep_frame`: the used rows of every input column
     frame_columns: tuple[FrameColumn, ...] = ()
+    reading: Reading = UNTOLD
 
     def labelled(self, source: object) -> Dataset:
         """A held-out table, read in the same way."""
-        return labelled_rows(source, self.schema, self.target, self.weight)
+        return labelled_rows(source, self.schema, self.target, self.weight, self.reading)
 
     def labelled_frame(self, source: object) -> pd.DataFrame:
         """The rows of `labelled(source)`, with the columns of `frame`."""
-        table = read_table(source)
+        text = [c.name for c in self.frame_columns if c.kind not in ("number", "date")]
+        table = read_table(source, self.reading, [*text, *self.target.text_columns])
         rows, _, _ = _scorable(table, self.target, self.weight)
         return typed_frame(table.select(rows), self.frame_columns)
 
@@ -57,18 +61,36 @@ def prepare(
     weight: str | None = None,
     ignore: Iterable[str] = (),
     task: str | None = None,
+    reading: Reading = UNTOLD,
     keep_frame: bool = False,
 ) -> Prepared:
-    table = read_table(source)
-    if table.written is not None:
-        table = table.select(~blank_rows(table.written))
+    table = read_table(source, reading)
+    prepared = _prepare(table, target, group, time, weight, ignore, task, keep_frame)
+    del table
+    pa.default_memory_pool().release_unused()  # the study cannot use what Arrow keeps for itself
+    return prepared
+
+
+def _prepare(
+    table: Table,
+    target: str,
+    group: str | None,
+    time: str | None,
+    weight: str | None,
+    ignore: Iterable[str],
+    task: str | None,
+    keep_frame: bool,
+) -> Prepared:
+    check_size(*table.frame.shape)
+    if table.blank is not None:
+        table = table.select(~table.blank)
     target = table.column(target)
     group, time, weight = (None if n is None else table.column(n) for n in (group, time, weight))
     ignored = {table.column(name) for name in ([ignore] if isinstance(ignore, str) else ignore)}
     roles = _roles(target, group, time, weight, ignored)
 
     labels = TargetColumn(table, target, task)
-    dropped = [*table.skipped, *(labels.reading.dropped if labels.reading else ())]
+    dropped = [*table.skipped, *(labels.parsed.dropped if labels.parsed else ())]
     unusable = {"no target": ~labels.present}
     weights = times = None
     if weight is not None:
@@ -86,6 +108,8 @@ def prepare(
     profiles = profile_columns(used, inputs, np.flatnonzero(rows))
     schema = _choose_inputs(profiles, time)
     parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
+    for profile in profiles.values():
+        profile.values = None  # so that each is let go as the matrix takes it
     dataset = Dataset(
         x=schema.matrix(used, parsed),
         levels=schema.levels,
@@ -122,15 +146,28 @@ def prepare(
     columns = frame_columns(used, profiles) if keep_frame else ()
     frame = typed_frame(used, columns) if keep_frame else None
     return Prepared(
-        dataset, schema, fitted, summary, used.lines, weight, task is None, frame, columns
+        dataset,
+        schema,
+        fitted,
+        summary,
+        used.lines,
+        weight,
+        task is None,
+        frame,
+        columns,
+        table.reading,
     )
 
 
 def labelled_rows(
-    source: object, schema: Schema, target: Target, weight: str | None = None
+    source: object,
+    schema: Schema,
+    target: Target,
+    weight: str | None = None,
+    reading: Reading = UNTOLD,
 ) -> Dataset:
     """The rows that have a target. They are weighted if the table has the weight column."""
-    table = read_table(source)
+    table = read_table(source, reading, schema.text_columns + target.text_columns)
     rows, y, weights = _scorable(table, target, weight)
     if not rows.any():
         raise InputError(f"The table has no row to score: none has a usable {target.name!r}.")
@@ -224,12 +261,12 @@ def _weights(table: Table, name: str, needed: Flags) -> Floats:
 
 def _times(table: Table, name: str) -> Floats:
     cells = Cells(table, name)
-    if (reading := cells.infer(force=True)) is None:
+    if (parsed := cells.infer(force=True)) is None:
         raise InputError(
             f"The time column {name!r} must hold numbers or dates such as 2024-02-01, "
             f"but holds {listing(cells.texts[:3].to_pylist())}."
         )
-    return reading.values
+    return parsed.values
 
 
 def _groups(table: Table, name: str) -> Ints:

@@ -1,6 +1,5 @@
 """How a table's columns become the matrix that a model sees. It is saved with the model."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,11 +9,11 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.tables.cells import PLAIN, Cells, Spelling
 from fitdoctor.tables.dates import date_slots
+from fitdoctor.tables.parallel import READERS, in_order
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.table import listing
 
 LIMIT = 2.0**50  # in units of a column's spread; the square still fits a float32
-BLOCK_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,17 @@ class Field:
     parts: tuple[str, ...] = ()  # of a date, one for each slot
     spelling: Spelling = PLAIN
 
-    def values(self, cells: Cells) -> Floats:
-        """(slots, rows), before the change of units."""
+    def read(self, cells: Cells) -> Floats:
+        """For each row a number, a label's code, or a date in seconds."""
+        if self.type in ("number", "date"):
+            return cells.read(self.type, self.spelling)
+        return cells.label_codes(self.labels)
+
+    def slots(self, values: Floats) -> Floats:
+        """From what was `read` to a fresh (slots, rows) array, before the change of units."""
         if self.type == "date":
-            return date_slots(cells.read("date", self.spelling), self.parts)
-        if self.type == "number":
-            return cells.read("number", self.spelling)[None]
-        return cells.label_codes(self.labels)[None]
+            return date_slots(values, self.parts)
+        return np.array(values[None], dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -51,35 +54,45 @@ class Schema:
         counts = [len(field.labels) for field in self.fields for _ in field.origins]
         return np.array(counts, dtype=np.int64)
 
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """Those whose spelling in a file matters, even where they look like numbers."""
+        return tuple(field.name for field in self.fields if field.labels)
+
     def matrix(self, table: object, parsed: dict[str, Floats] | None = None) -> Floats:
-        """(rows, slots) float32, finite or NaN. `parsed` holds `Field.values` already known."""
-        table = read_table(table)
+        """(rows, slots) float32, finite or NaN. `parsed` holds `Field.read`s, and is used up."""
+        if not isinstance(table, Table):
+            table = read_table(table, text=self.text_columns)
         origins = np.array([origin for field in self.fields for origin in field.origins])
         units = np.array([unit for field in self.fields for unit in field.units])
-        x = np.empty((len(origins), len(table)), dtype=np.float32)
-        for slots, values in self._blocks(table, parsed or {}):
+        x = np.empty((len(table), len(origins)), dtype=np.float32)
+
+        def store(rows: slice, slots: Ints, values: Floats) -> None:
             with np.errstate(over="ignore"):
                 values /= units[slots, None]  # first, as the difference alone could overflow
             values -= (origins[slots] / units[slots])[:, None]
-            x[slots] = np.clip(values, -LIMIT, LIMIT, out=values)
-        return np.ascontiguousarray(x.T)
+            in_a_row = slots[-1] - slots[0] == len(slots) - 1  # a slice is much faster to fill
+            where = slice(slots[0], slots[-1] + 1) if in_a_row else slots
+            x[rows, where] = np.clip(values, -LIMIT, LIMIT, out=values).T
 
-    def _blocks(
-        self, table: Table, parsed: dict[str, Floats]
-    ) -> Iterator[tuple[list[int], Floats]]:
         plain: dict[str, int] = {}
         slot = 0
-        for field, name in zip(self.fields, self._names_in(table), strict=True):
+        for field, name in zip(self.fields, self.names_in(table), strict=True):
             if field.type == "number" and name in table.numeric:
                 plain[name] = slot
             else:
-                values = parsed.pop(name) if name in parsed else field.values(Cells(table, name))
-                yield list(range(slot, slot + len(values))), np.array(values)
+                known = parsed.pop(name, None) if parsed else None
+                values = field.slots(field.read(Cells(table, name)) if known is None else known)
+                store(slice(None), slot + np.arange(len(values)), values)
             slot += len(field.origins)
-        for names, values in number_blocks(table, list(plain)):
-            yield [plain[name] for name in names], values
+        if plain:
+            names, slots = list(plain), np.array(list(plain.values()))
+            stretches = table.stretches()
+            list(in_order(lambda s: store(s, slots, table.numbers(names, s)), stretches, READERS))
+        return x
 
-    def _names_in(self, table: Table) -> list[str]:
+    def names_in(self, table: Table) -> list[str]:
+        """The table's column for each field."""
         exact = {field.name for field in self.fields}
         found, absent = [], []
         for field in self.fields:
@@ -94,12 +107,6 @@ class Schema:
             raise InputError(
                 f"The table is missing the column{'s' * (len(absent) > 1)} {listing(absent)}, "
                 f"which the model needs. It has {listing(list(table.positions), 10)}."
+                + table.other_sheets
             )
         return found
-
-
-def number_blocks(table: Table, names: Sequence[str]) -> Iterator[tuple[Sequence[str], Floats]]:
-    """Numeric columns, many at a time for a wide table and few at a time for a long one."""
-    step = max(1, BLOCK_CELLS // max(1, len(table)))
-    for start in range(0, len(names), step):
-        yield names[start : start + step], table.numbers(names[start : start + step])

@@ -8,8 +8,9 @@ import pandas as pd
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.dataset import Task
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Reading, Spelling, label_key
+from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Parsed, Spelling, label_key
 from fitdoctor.tables.infer import is_identifier, nearly_distinct
+from fitdoctor.tables.limits import MAX_CLASSES
 from fitdoctor.tables.numerals import matches
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.table import listing
@@ -17,7 +18,6 @@ from fitdoctor.tables.table import listing
 Label = str | int | float | bool
 
 TASKS = ("regression", "classification", "binary", "multiclass")
-MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Target:
     task: Task
     classes: tuple[Label, ...] = ()  # sorted; empty for regression
     spelling: Spelling = PLAIN
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The column, if its spelling in a file can tell one class from another."""
+        return (self.name,) if self.classes and isinstance(self.classes[0], str) else ()
 
     def encode(self, table: object) -> Floats:
         """Each row's value or class index, as float64; NaN where missing."""
@@ -63,30 +68,30 @@ class TargetColumn:
             raise InputError(f"Unknown task {task!r}. Choose one of {listing(TASKS)}.")
         self.name, self.task = name, task
         self.cells = Cells(table, name)
-        self.reading = self.cells.infer(force=task == "regression")
-        if task == "regression" and self.reading is None:
-            self.reading = Reading("number", self.cells.read("number", PLAIN))
-        if self.reading is None:
+        self.parsed = self.cells.infer(force=task == "regression")
+        if task == "regression" and self.parsed is None:
+            self.parsed = Parsed("number", self.cells.read("number", PLAIN))
+        if self.parsed is None:
             return
         if task in (None, "regression"):
-            if self.reading.kind == "date":
+            if self.parsed.kind == "date":
                 raise InputError(
                     f"The target {name!r} holds dates. Predict a number instead, such as the "
                     "days from a start date."
                 )
-        elif self.reading.kind == "date" or self.reading.spelling.strays:
-            self.reading = None  # asked for classes, a word among numbers is one more class
+        elif self.parsed.kind == "date" or self.parsed.spelling.strays:
+            self.parsed = None  # asked for classes, a word among numbers is one more class
 
     @property
     def present(self) -> Flags:
-        if self.reading is not None:
-            return ~np.isnan(self.reading.values)
+        if self.parsed is not None:
+            return ~np.isnan(self.parsed.values)
         return self.cells.rows_with(self._is_label())
 
     def settle(self, rows: Flags) -> Target:
-        if self.reading is None:
+        if self.parsed is None:
             return self._classifier(self._labels(rows), rows, PLAIN)
-        values = self.reading.values[rows]
+        values = self.parsed.values[rows]
         distinct, counts = np.unique(values, return_counts=True)
         if self.task is None and is_identifier(self.name, values):
             raise self._identifier_error()
@@ -108,10 +113,14 @@ class TargetColumn:
                     f"The target {self.name!r} reaches {np.abs(distinct).max():g}; its largest "
                     "value must lie between 1e-100 and 1e100. Change its units."
                 )
-            return Target(self.name, "regression", spelling=self.reading.spelling)
-        spelling = self.reading.spelling
+            return Target(self.name, "regression", spelling=self.parsed.spelling)
+        spelling = self.parsed.spelling
         # In a file everything is text, but in a dataframe "1" is the label that the user chose.
-        quoted = self.cells.table.written is None and self.cells.series.dtype == "str"
+        quoted = (
+            not self.cells.table.is_text
+            and self.cells.series.dtype.kind == "O"
+            and self.cells.distinct.dtype == "str"
+        )
         if (quoted and not spelling.strays) or not _exact(distinct):
             return self._classifier(self._labels(rows), rows, PLAIN)
         return self._classifier(distinct.astype(int if whole else float).tolist(), rows, spelling)
