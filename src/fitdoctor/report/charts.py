@@ -70,17 +70,17 @@ def log_axis(values: Iterable[float | None]) -> Axis:
     low = math.floor(min(powers))
     high = max(math.ceil(max(powers)), low + 1)
     stride = math.ceil((high - low) / MOST_TICK_STEPS)
-    return Axis(10.0**low, 10.0**high, [10.0**n for n in range(low, high + 1, stride)], log=True)
+    ticks = [10.0**power for power in range(low, high + 1) if power % stride == 0]
+    return Axis(10.0**low, 10.0**high, ticks, log=True)
 
 
-def span_axis(left: float, right: float) -> Axis:
-    """A logarithmic axis from one positive value to another, rising or falling."""
-    whole = log_axis([left, right])
-    ticks = [tick for tick in whole.ticks if min(left, right) <= tick <= max(left, right)]
-    if len(ticks) < 2:
-        ticks = list(whole.ticks)
-        left, right = (whole.low, whole.high) if left < right else (whole.high, whole.low)
-    return Axis(left, right, ticks, log=True)
+def snug_axis(values: Iterable[float | None], whole: bool = False, log: bool = False) -> Axis:
+    """An axis that ends where the values do, if that leaves two round numbers on it."""
+    given = known(values) or [0]
+    low, high = min(given), max(given)
+    roomy = log_axis(given) if log else linear_axis(given, whole)
+    ticks = [tick for tick in roomy.ticks if low <= tick <= high]
+    return Axis(low, high, ticks, log) if len(ticks) > 1 else roomy
 
 
 def size_axis(sizes: Sequence[int]) -> Axis:

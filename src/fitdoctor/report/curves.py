@@ -14,6 +14,7 @@ from fitdoctor.report.charts import (
     known,
     linear_axis,
     log_axis,
+    snug_axis,
 )
 from fitdoctor.report.kinds import Kind, kind_of
 from fitdoctor.report.wording import moment, number
@@ -103,7 +104,7 @@ def _score_charts(history: History) -> list[Chart]:
 
 def _time_axis(histories: Sequence[History]) -> Axis:
     steps = [step for h in histories for step in (*h.steps, *(h.train_steps or ()))]
-    return linear_axis([0, max(steps, default=0)], whole=True)
+    return snug_axis([0, max(steps, default=0)], whole=True)
 
 
 def _settled(errors: Values) -> list[float]:

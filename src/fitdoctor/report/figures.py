@@ -1,6 +1,7 @@
 """A study's pictures: which numbers each one draws, and the sentence that goes with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fitdoctor.core.evidence import Effect, Forecast, LassoPath, Point
 from fitdoctor.report import wording
@@ -13,7 +14,7 @@ from fitdoctor.report.charts import (
     known,
     linear_axis,
     size_axis,
-    span_axis,
+    snug_axis,
 )
 from fitdoctor.report.curves import error_axis
 from fitdoctor.report.wording import counted, number
@@ -84,27 +85,16 @@ def lasso_chart(path: LassoPath | None) -> Chart | None:
     )
     if kept:
         caption += f" Of those drawn, {wording.shortened(kept[0])} has the largest weight there."
-    weights = {wording.shortened(name): values for name, values in path.weights.items()}
-    rule = Rule("best penalty", path.best)
-    return path_chart("Weights as the L1 penalty weakens", caption, path.penalties, weights, rule)
-
-
-def path_chart(
-    title: str,
-    caption: str,
-    penalties: Sequence[float],
-    weights: dict[str, list[float]],
-    rule: Rule | None = None,
-) -> Chart:
-    """The first few weights are named, and the rest are grey. The penalty falls to the right."""
     series = [
-        Series(name, f"hue-{n}", penalties, values)
+        Series(wording.shortened(name), f"hue-{n}", path.penalties, weights)
         if n < HUES
-        else Series("", "faint", penalties, values)
-        for n, (name, values) in enumerate(weights.items())
+        else Series("", "faint", path.penalties, weights)
+        for n, (name, weights) in enumerate(path.weights.items())
     ]
-    x = span_axis(max(penalties), min(penalties))
-    y = linear_axis([0, *(value for values in weights.values() for value in values)])
+    rising = snug_axis(path.penalties, log=True)
+    x = replace(rising, low=rising.high, high=rising.low)
+    y = linear_axis([0, *(weight for weights in path.weights.values() for weight in weights)])
+    title, rule = "Weights as the L1 penalty weakens", Rule("best penalty", path.best)
     return Chart(title, caption, "penalty, strong to weak", "weight", x, y, series, rule=rule)
 
 

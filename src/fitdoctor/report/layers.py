@@ -13,8 +13,8 @@ from fitdoctor.report.charts import (
     Values,
     evenly,
     known,
-    linear_axis,
     log_axis,
+    snug_axis,
 )
 from fitdoctor.report.wording import counted, number, shortened, words
 
@@ -29,11 +29,11 @@ def label(layer: LayerReading) -> str:
 
 
 def notable(layers: Sequence[LayerReading], most: int) -> list[LayerReading]:
-    """Up to `most` layers from end to end, and each place where the status changes."""
-    if len(layers) <= most:
-        return list(layers)
+    """Of the layers with a gradient or a status, up to `most`: end to end, with each status."""
     weighted = [n for n, layer in enumerate(layers) if layer.gradient is not None or layer.status]
     order = weighted or list(range(len(layers)))
+    if len(order) <= most:
+        return [layers[n] for n in order]
     firsts = {layers[n].status: n for n in reversed(order)}
     lasts = {layers[n].status: n for n in order}
     edges = set([*firsts.values(), *lasts.values()][: most - 2])
@@ -97,7 +97,7 @@ def layer_chart(title: str, caption: str, y_label: str, series: Sequence[Series]
     values = [value for line in series for value in line.values]
     if 0 in values:
         caption += " Zeros are drawn on the bottom edge."
-    x = linear_axis([1, *(position for line in series for position in line.positions)], whole=True)
+    x = snug_axis([1, *(position for line in series for position in line.positions)], whole=True)
     return Chart(title, caption, ACROSS_LAYERS, y_label, x, log_axis(values), series)
 
 
