@@ -24,9 +24,8 @@ from fitdoctor.core.metrics import find_metric
 from fitdoctor.engines.engine import Engine
 from fitdoctor.remedies.portfolio import fitted_recipe, linear_models
 from fitdoctor.study.options import Options
-from fitdoctor.study.plan import make_plan
-from fitdoctor.study.progress import Progress
 from fitdoctor.study.runner import running
+from fitdoctor.study.study import make_plan
 from fitdoctor.study.treatment import treat
 from fitdoctor.tables.prepare import prepare
 
@@ -86,13 +85,13 @@ class Contest:
         return self._fit("thorough")
 
     def normal(self):
-        works, train = [], Engine._train
+        works, train = [], Engine.train
 
-        def counted(engine, data, job, encoder):
-            works.append(engine.work(job) * (job.recipe.optimizer != "path"))
-            return train(engine, data, job, encoder)
+        def counted(engine, staged):
+            works.append(engine.work(staged.job) * (staged.job.recipe.optimizer != "path"))
+            return train(engine, staged)
 
-        with patch.object(Engine, "_train", counted):
+        with patch.object(Engine, "train", counted):
             predictions = self._fit("normal")
         self.work = sum(works)
         return predictions
@@ -102,13 +101,13 @@ class Contest:
             prepare(self.train, "target", task=self.task).dataset,
             np.random.default_rng(len(self.train) + self.train.index[0]),
         )
-        with running(data, find_metric(None, data.classes), None, Progress(False)) as runner:
+        with running(Engine(data, find_metric(None, data.classes)), Options()) as runner:
             plan = make_plan(runner, None, None, Options())
             lab, recipes, spent = plan.lab, linear_models(plan.patient), 0
             while spent < self.work:
                 entry = {name: values[rng.integers(len(values))] for name, values in SPACE.items()}
                 recipes.append(fitted_recipe(entry, plan.patient, 1))
-                spent += sum(runner.engine.work(lab.job(recipes[-1], f, 0)) for f in lab.folds)
+                spent += sum(runner.trainer.work(lab.job(recipes[-1], f, 0)) for f in lab.folds)
             blend = treat(lab, [lab.constant(), *lab.evaluate(recipes)], None).blend
         return self._predict(replace(self.model, blend=blend), self.test)
 

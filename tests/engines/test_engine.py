@@ -17,7 +17,7 @@ from fitdoctor.core.stopping import Stopper
 from fitdoctor.engines import descent
 from fitdoctor.engines.engine import Engine
 from fitdoctor.engines.kernel import loops
-from fitdoctor.study.progress import Progress
+from fitdoctor.study.options import Options
 from fitdoctor.study.runner import running
 
 SPLIT = Split(np.arange(150), np.arange(150, 200))
@@ -39,7 +39,7 @@ def test_a_trial_is_the_same_alone_and_among_others(threads):
     data = smooth()
     recipes = [BUSY, replace(BUSY, components=3), replace(BUSY, keep_columns=2, clean=0.1)]
     others = [DIVERGING, *(Recipe(hidden=(width,), epochs=3) for width in range(1, 29))]
-    with running(data, find_metric(None, 0), threads, Progress(False)) as runner:
+    with running(Engine(data, find_metric(None, 0)), Options(threads=threads)) as runner:
         *_, failed, first, second, third = runner.run(
             [Job(recipe, SPLIT, 3) for recipe in [*reversed(others), *recipes]]
         )

@@ -30,12 +30,19 @@ class Split:
         object.__setattr__(self, "key", digest(self.train, self.score))
 
 
-def make_folds(data: Dataset, rows: Ints, count: int, seed: int) -> list[Split]:
-    """Up to `count` splits of `rows` that score no row twice; fewer where groups run out."""
+def make_folds(
+    data: Dataset, rows: Ints, count: int, seed: int, wanted: int | None = None
+) -> list[Split]:
+    """Up to `count` splits of `rows` that score no row twice; fewer where groups run out.
+
+    With `wanted`, only about so many are made: the first, or the latest in time.
+    """
     if data.times is not None:
-        return _forward(data, rows, np.linspace(_WARM_UP_SHARE, 1, count + 1).tolist(), seed)
+        shares = np.linspace(_WARM_UP_SHARE, 1, count + 1).tolist()
+        return _forward(data, rows, shares[-1 - (wanted or count) :], seed)
     fold = deal(data, rows, count, seed)
-    splits = [Split(rows[fold != number], rows[fold == number]) for number in range(count)]
+    numbers = range(count)[:wanted]
+    splits = [Split(rows[fold != number], rows[fold == number]) for number in numbers]
     return [split for split in splits if len(split.train) and len(split.score)]
 
 
@@ -44,7 +51,9 @@ def hold_out(data: Dataset, rows: Ints, parts: int, seed: int) -> Split | None:
     if data.times is not None:
         return next(iter(_forward(data, rows, [1 - 1 / parts, 1], seed)), None)
     # Dealing starts with the largest group and the rarest class, which training needs most.
-    return next(reversed(make_folds(data, rows, parts, seed)), None)
+    part = deal(data, rows, parts, seed)
+    last = part == part.max()
+    return None if last.all() else Split(rows[~last], rows[last])
 
 
 def thin(data: Dataset, rows: Ints, parts: int, seed: int) -> Ints:

@@ -1,11 +1,10 @@
 """The seam between a study and its engines: a job goes in, a trial comes out."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.folds import Split
-from fitdoctor.core.recipe import Recipe
 
 Trained = TypeVar("Trained")
 
@@ -14,7 +13,7 @@ Trained = TypeVar("Trained")
 class Job:
     """Equal jobs on one data set give equal trials, whatever runs beside them."""
 
-    recipe: Recipe
+    recipe: Any  # a `Prescription` of the kind that the trainer takes
     split: Split
     seed: int
     record: bool = False  # whether to record curves, which does not change the training
@@ -22,7 +21,7 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """RMSE or log loss, in evaluation mode and without any penalty."""
+    """The training loss, in evaluation mode and without any penalty."""
 
     epochs: Ints  # (readings,) completed, from 0
     train: Floats
@@ -38,5 +37,7 @@ class Trial(Generic[Trained]):
     train_error: float
     curves: Curves | None = None
     best_epoch: int | None = None  # where early stopping went back to
+    size: int = 0  # the model's parameters, where they can be counted
+    cut_short: bool = False  # stopped by the budget, and worth having only as a last resort
     removed: int = 0  # training rows that cleaning took out
     penalty: float | None = None  # that a linear path chose

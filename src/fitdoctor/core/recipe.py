@@ -3,10 +3,10 @@
 import ast
 import json
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from fitdoctor.core.errors import InputError
 
@@ -20,8 +20,27 @@ MAX_WIDTH = 8192
 MAX_DEPTH = 200
 
 
+Dose = dict[str, Any]  # settings to change; the first one is the strength
+
+
+@dataclass(frozen=True)
+class Prescription:
+    """Settings that a remedy can change: of our network, a user's module, or their estimator."""
+
+    def settings(self) -> Dose:
+        return dict(vars(self))
+
+    def dosed(self, dose: Dose) -> Self:
+        return replace(self, **dose)
+
+    def changes(self, base: "Prescription") -> Dose:
+        """The settings in which this differs from `base`."""
+        before = base.settings()
+        return {k: v for k, v in self.settings().items() if k not in before or v != before[k]}
+
+
 @dataclass(frozen=True, repr=False)
-class Recipe:
+class Recipe(Prescription):
     """A network and its training. The defaults are plain and unregularised.
 
     `docs/recipes.md` gives the exact meaning of each field.
@@ -68,10 +87,6 @@ class Recipe:
             object.__setattr__(self, field.name, value)
         if self.optimizer == "path" and self.hidden:
             raise InputError('optimizer="path" fits linear models only: give hidden=() with it.')
-
-    def changes(self, base: "Recipe") -> dict[str, Any]:
-        """The fields in which this recipe differs from `base`."""
-        return {name: value for name, value in vars(self).items() if value != vars(base)[name]}
 
     def __repr__(self) -> str:
         shown = {"hidden": self.hidden} | self.changes(Recipe())

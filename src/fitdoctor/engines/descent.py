@@ -50,6 +50,15 @@ class Descent:
     def diverged(self) -> bool:
         return not np.isfinite(self.learner.parameters).all()
 
+    def predict(self, rows: Ints) -> Floats:
+        return self.packed.predict(self._examples.x, rows)
+
+    def snapshot(self) -> Floats:
+        return self.packed.parameters.copy()
+
+    def restore(self, snapshot: Floats) -> None:
+        self.packed.parameters[:] = snapshot
+
     def run_to(self, epoch: int) -> None:
         """Train until `epoch` epochs are complete, or the weights are no longer finite."""
         end, steps = epoch * self._per_epoch, self._recipe.epochs * self._per_epoch

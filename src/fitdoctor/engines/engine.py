@@ -1,9 +1,10 @@
-"""Turns a job into a trial: clean, encode, select, project, then train."""
+"""Turns a job on a table into a trial: clean, encode, select, project, then train."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +13,17 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import Split, hold_out, make_folds, spaced
 from fitdoctor.core.job import Job, Trial
-from fitdoctor.core.metrics import Metric
+from fitdoctor.core.pausing import pause
 from fitdoctor.core.recipe import Recipe, Scaling
-from fitdoctor.engines.cleaning import worst_suspects
 from fitdoctor.engines.components import principal_axes
+from fitdoctor.engines.descent import Descent
 from fitdoctor.engines.encoding import NO_INPUTS, Encoder, input_count, learn_encoder, pass_through
 from fitdoctor.engines.kernel.layout import padded
 from fitdoctor.engines.linear import entry_order, fit_best
 from fitdoctor.engines.network import Network, PackedNetwork, encode
-from fitdoctor.engines.training import SAMPLE_ROWS, descend, untrained
+from fitdoctor.engines.rules import initial_layers
+from fitdoctor.engines.supervision import Supervision
+from fitdoctor.engines.trainer import SAMPLE_ROWS, Trainer, without
 
 MAX_WEIGHTS = 10_000_000
 _MATRIX_CELLS = 20_000_000  # the most that the steps which need an encoded matrix look at
@@ -39,41 +42,65 @@ _JUDGE = Recipe(
 )
 
 
-class Engine:
-    """Runs jobs on one data set, from any number of threads."""
+class Staged(NamedTuple):
+    """A job with its preprocessing learned."""
 
-    def __init__(
-        self, data: Dataset, metric: Metric, pause: Callable[[], None] = lambda: None
-    ) -> None:
-        self.data, self.metric, self._pause = data, metric, pause
-        # Many recipes share what is learned from one fold.
-        self._encoder = lru_cache(64)(self._learn_encoder)
-        self._ranking = lru_cache(64)(self._rank_features)
-        self._judged = lru_cache(16)(self._judge)
+    data: Dataset
+    job: Job
+    encoder: Encoder
+    finish: Callable[[Trial[Network]], Trial[Network]]  # gives the trial in the table's terms
+
+    def untrained(self, rows: Ints) -> Network:
+        recipe = self.job.recipe
+        return replace(
+            _without_layers(self.data, rows, self.encoder),
+            layers=initial_layers(recipe, self.encoder.width, self.data.outputs, self.job.seed),
+            activation=recipe.activation,
+            layer_norm=recipe.layer_norm,
+        )
+
+
+class Engine(Trainer[Network]):
+    """Trains our own networks and linear models, from any number of threads."""
+
+    thread_safe = True
+
+    def run_together(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
+        return list(map(self.run, jobs))
 
     def run(self, job: Job) -> Trial[Network]:
-        self._pause()
-        recipe, split = job.recipe, job.split
-        if recipe.trim:
-            removed = split.train[self.data.wild_targets(split.train)]
-            return self._run_without(removed, replace(job, recipe=replace(recipe, trim=False)))
-        if recipe.clean:
-            removed = worst_suspects(self.data, *self._judged(split, job.seed), recipe.clean)
-            return self._run_without(removed, replace(job, recipe=replace(recipe, clean=0)))
+        return self.train(self.stage(job))
+
+    def judge(self, recipe: Recipe) -> Recipe:
+        return _JUDGE
+
+    def stage(self, job: Job) -> Staged:
+        pause()
+        rows = len(job.split.train)
+        if job.recipe.trim:
+            job = without(job, job.split.train[self.data.wild_targets(job.split.train)])
+        job = self.cleaned(job)
+        recipe, split, removed = job.recipe, job.split, rows - len(job.split.train)
         encoder = self._encoder(split, recipe.scaling, recipe.bins)
         if recipe.keep_columns:
             count = recipe.keep_columns
             encoder = self._keep(encoder, set(self._ranking(split, count)[:count]))
         if not recipe.use_time:
             encoder = self._keep(encoder, set(self.data.columns) - {self.data.time_column})
-        if recipe.components:
-            return self._run_on_components(job, encoder)
-        return self._train(self.data, job, encoder)
+        staged = Staged(self.data, job, encoder, lambda trial: replace(trial, removed=removed))
+        return _on_components(staged) if recipe.components else staged
 
-    def _run_without(self, removed: Ints, job: Job) -> Trial[Network]:
-        split = Split(np.setdiff1d(job.split.train, removed), job.split.score)
-        trial = self.run(replace(job, split=split))
-        return replace(trial, removed=trial.removed + len(removed))
+    def train(self, staged: Staged) -> Trial[Network]:
+        data, job = staged.data, staged.job
+        if job.recipe.optimizer == "path":
+            return staged.finish(self._solve(data, job, staged.encoder))
+        supervision = Supervision(self, job)
+        rows = supervision.rows
+        network = staged.untrained(rows)
+        descent = Descent(network, job.recipe, data, rows, job.seed, pause)
+        for epoch in supervision.stops(descent):
+            descent.run_to(epoch)
+        return staged.finish(supervision.trial(descent, descent.packed.unpack, network.size))
 
     def _widths(self, recipe: Recipe) -> list[int]:
         return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
@@ -94,23 +121,14 @@ class Engine:
         return per_row * len(job.split.train) * recipe.epochs
 
     def constant(self, split: Split) -> Trial[Network]:
-        """The best guess that ignores the inputs."""
-        data, rows = self.data, split.train
-        network = untrained(data, rows, NO_INPUTS)
-        bias = np.zeros(1)
-        if data.classes:
-            counts = np.bincount(data.y[rows].astype(np.intp), data.weights_of(rows), data.classes)
-            bias = np.log((counts + 0.5) / counts.sum())
-        elif self.metric.name == "mae":
-            median = np.quantile(
-                data.y[rows], 0.5, weights=data.weights_of(rows), method="inverted_cdf"
-            )
-            network = replace(network, target_mean=float(median))
+        data, guess = self.data, self.guess(split.train)
+        network = _without_layers(data, split.train, NO_INPUTS)
+        if not data.classes:
+            network = replace(network, target_mean=float(guess[0]))
+        bias = np.log(guess) if data.classes else np.zeros(1)
         return self._linear_trial(data, split, network, np.zeros((1, data.outputs)), bias)
 
-    def _train(self, data: Dataset, job: Job, encoder: Encoder) -> Trial[Network]:
-        if job.recipe.optimizer != "path":
-            return descend(data, job, encoder, self.metric, self._pause)
+    def _solve(self, data: Dataset, job: Job, encoder: Encoder) -> Trial[Network]:
         rows = _affordable(job.split.train, encoder)
         if len(rows) < _FEW_ROWS:
             inner = make_folds(data, rows, 5, job.seed)
@@ -119,7 +137,7 @@ class Engine:
         splits = [(np.searchsorted(rows, s.train), np.searchsorted(rows, s.score)) for s in inner]
         if not splits:
             return self.constant(job.split)
-        network = untrained(data, rows, encoder)
+        network = _without_layers(data, rows, encoder)
         y = (data.y[rows] - network.target_mean) / network.target_spread
         inputs = encode(encoder, data.x, rows)
         weights, bias, penalty = fit_best(
@@ -133,10 +151,19 @@ class Engine:
         network = replace(network, layers=[(weights.astype(np.float32), bias.astype(np.float32))])
         sample = spaced(split.train, SAMPLE_ROWS)
         train_error = self.metric.error(data, sample, network.predict(data.x, sample))
-        return Trial(network, network.predict(data.x, split.score), train_error)
+        return Trial(network, network.predict(data.x, split.score), train_error, size=network.size)
 
-    def _learn_encoder(self, split: Split, scaling: Scaling, bins: int) -> Encoder:
-        return learn_encoder(self.data, split.train, scaling, bins)
+    # Many recipes share what is learned from one fold.
+    @cached_property
+    def _encoder(self) -> Callable[[Split, Scaling, int], Encoder]:
+        def learn(split: Split, scaling: Scaling, bins: int) -> Encoder:
+            return learn_encoder(self.data, split.train, scaling, bins)
+
+        return lru_cache(64)(learn)
+
+    @cached_property
+    def _ranking(self) -> Any:
+        return lru_cache(64)(self._rank_features)
 
     def _rank_features(self, split: Split, count: int) -> list[str]:
         """The user's columns in the order in which the lasso takes them up."""
@@ -150,33 +177,38 @@ class Engine:
         wanted = np.array([column in kept for column in self.data.columns])
         return encoder.only(np.flatnonzero(wanted[encoder.sources]))
 
-    def _run_on_components(self, job: Job, encoder: Encoder) -> Trial[Network]:
-        """Train on principal components, then fold the projection into the first layer."""
-        data = self.data
-        inputs = encode(encoder, data.x, _affordable(spaced(job.split.train, 5000), encoder))
-        mean = inputs.mean(axis=0)
-        axes, spreads = principal_axes(inputs - mean, job.recipe.components)
-        # One scale for all: whitening would lift the noise of the last components.
-        unit = float(np.sqrt(np.mean(spreads**2))) or 1.0
-        axes = axes / unit
-        projection = PackedNetwork(Network(encoder, [(axes, -mean @ axes)]))
-        projected = replace(data, x=projection.last_layer(data.x, np.arange(len(data))))
-        trial = self._train(projected, job, pass_through(spreads / unit))
+
+def _on_components(staged: Staged) -> Staged:
+    """Train on principal components, then fold the projection into the first layer."""
+    data, job, encoder, _ = staged
+    inputs = encode(encoder, data.x, _affordable(spaced(job.split.train, 5000), encoder))
+    mean = inputs.mean(axis=0)
+    axes, spreads = principal_axes(inputs - mean, job.recipe.components)
+    # One scale for all: whitening would lift the noise of the last components.
+    unit = float(np.sqrt(np.mean(spreads**2))) or 1.0
+    axes = axes / unit
+    projection = PackedNetwork(Network(encoder, [(axes, -mean @ axes)]))
+    projected = replace(data, x=projection.last_layer(data.x, np.arange(len(data))))
+
+    def finish(trial: Trial[Network]) -> Trial[Network]:
         (weights, bias), *rest = trial.model.layers
         with np.errstate(all="ignore"):
             weights = axes[:, trial.model.encoder.sources] @ weights
             first = (weights, bias - mean @ weights)
-        return replace(trial, model=replace(trial.model, encoder=encoder, layers=[first, *rest]))
+        network = replace(trial.model, encoder=encoder, layers=[first, *rest])
+        return staged.finish(replace(trial, model=network, size=network.size))
 
-    def _judge(self, split: Split, seed: int) -> tuple[Ints, Floats]:
-        """Training rows, and predictions for them from models that saw only other such rows."""
-        # Judging a label is not forecasting, so later training rows may judge earlier ones.
-        inner = make_folds(replace(self.data, times=None), split.train, 3, seed)
-        if not inner:
-            return split.train, self.constant(Split(split.train, split.train)).predictions
-        trials = [self.run(Job(_JUDGE, part, seed)) for part in inner]
-        rows = np.concatenate([part.score for part in inner])
-        return rows, np.concatenate([trial.predictions for trial in trials])
+    return Staged(projected, job, pass_through(spreads / unit), finish)
+
+
+def _without_layers(data: Dataset, rows: Ints, encoder: Encoder) -> Network:
+    """A network with no layers yet, whose outputs are in units of the target's spread."""
+    if data.classes:
+        return Network(encoder, [])
+    y, weights = data.y[rows], data.weights_of(rows)
+    mean = float(np.average(y, weights=weights))
+    spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
+    return Network(encoder, [], target_mean=mean, target_spread=spread or 1.0)
 
 
 def _affordable(rows: Ints, encoder: Encoder) -> Ints:

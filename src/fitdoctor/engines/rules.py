@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fitdoctor.core.recipe import Recipe
 from fitdoctor.engines.network import Layer
 
 WARM_UP_SHARE = 0.05
-_READINGS = 24
+READINGS = 24
 
 # What keeps a signal's variance steady from layer to layer.
 _GAINS = {"relu": 2**0.5, "silu": 1.6, "gelu": 1.5, "tanh": 1.0, "sigmoid": 4.0}
@@ -32,7 +33,7 @@ def initial_layers(recipe: Recipe, inputs: int, outputs: int, seed: int) -> list
     return layers
 
 
-def learning_rates(recipe: Recipe, first: int, end: int, steps: int) -> Floats:
+def learning_rates(recipe: Any, first: int, end: int, steps: int) -> Floats:
     """The rates of steps `first` to `end`, out of `steps` in all."""
     if recipe.schedule == "constant":
         return np.full(end - first, recipe.learning_rate)
@@ -41,8 +42,10 @@ def learning_rates(recipe: Recipe, first: int, end: int, steps: int) -> Floats:
     return recipe.learning_rate * rise * (1 + np.cos(np.pi * progress)) / 2
 
 
-def reading_epochs(epochs: int) -> Ints:
+def reading_epochs(epochs: int, readings: int) -> Ints:
     """When to record curves: from epoch 0 to the last, most often early, when most changes."""
-    if epochs <= _READINGS:
+    if not readings:
+        return np.array([epochs])
+    if epochs <= readings:
         return np.arange(epochs + 1)
-    return np.unique(np.rint(np.linspace(0, 1, _READINGS + 1) ** 2 * epochs).astype(np.intp))
+    return np.unique(np.rint(np.linspace(0, 1, readings + 1) ** 2 * epochs).astype(np.intp))

@@ -9,11 +9,20 @@ from typing import Any
 import numba
 
 
+def cores() -> int:
+    return numba.config.NUMBA_NUM_THREADS
+
+
+def keep_to_one_thread() -> None:
+    """For a process that does nothing but run jobs."""
+    _blas().limit(limits=1)
+
+
 @contextmanager
 def thread_pool(threads: int | None) -> Iterator[ThreadPoolExecutor]:
     """One thread per core by default. BLAS is held to one, since its sums depend on how many."""
     with _blas().limit(limits=1):
-        pool = ThreadPoolExecutor(threads or numba.config.NUMBA_NUM_THREADS, "fitdoctor")
+        pool = ThreadPoolExecutor(threads or cores(), "fitdoctor")
         try:
             yield pool
         finally:

@@ -1,14 +1,16 @@
 """Gradient-boosted trees from scikit-learn: a yardstick, never a part of the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
 from fitdoctor.core.arrays import Floats
-from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import Split, spaced
+from fitdoctor.core.pausing import pause
+from fitdoctor.engines.trainer import Trainer
 
 # Past these, trees would take longer than the study.
 _MOST_SLOTS, _MOST_CLASSES, _MOST_CELLS = 500, 30, 1_000_000
@@ -20,10 +22,9 @@ _TREES_BETWEEN_PAUSES = 100
 _OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
-def tree_predictions(
-    data: Dataset, splits: Sequence[Split], loss: str, pause: Callable[[], None]
-) -> Floats | None:
+def tree_predictions(trainer: Trainer[Any], splits: Sequence[Split]) -> Floats | None:
     """For the splits' scored rows in order, or None where trees do not apply."""
+    data, loss = trainer.data, "absolute_error" if trainer.metric.name == "mae" else "squared_error"
     if data.x.shape[1] > _MOST_SLOTS or data.classes > _MOST_CLASSES:
         return None
     per_round = data.classes if data.classes > 2 else 1

@@ -1,73 +1,113 @@
-"""Each remedy: when it applies, which strengths to try, and how to explain it."""
+"""What each remedy is, for any kind of model. The files beside this one say how to dose it."""
 
-import math
+from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fitdoctor.core.recipe import Recipe
+import numpy as np
 
-Dose = dict[str, Any]  # recipe fields to change; the first one is the strength
+from fitdoctor.core.evidence import MORE_DATA
+from fitdoctor.core.job import Trial
+from fitdoctor.core.recipe import Dose
 
+EXPLANATIONS = {
+    "capacity": "A larger or smaller model, or more training. More fits finer patterns, and noise "
+    "too.",
+    "weight-decay": "Shrinks all weights a little, so that only well-supported ones grow.",
+    "early-stopping": "Watches a seventh of the training rows, and keeps the weights that did best "
+    "on them.",
+    "dropout": "Switches off a share of the hidden units at each step, so that none can be relied "
+    "on.",
+    "l1": "A constant pull toward zero, which sets weakly supported weights to exactly zero.",
+    "augmentation": "Trains on altered copies of the rows, so that no row can be learned by heart.",
+    "mixup": "Trains on blends of two rows, with their targets blended alike.",
+    "label-smoothing": "Trains toward a little less than certainty, which curbs overconfidence.",
+    "weight-averaging": "Averages the weights of the later epochs, which evens out their noise.",
+    "feature-selection": "Keeps the few columns that tell most about the target.",
+    "pca": "Replaces the inputs by the few directions in which they vary most.",
+    "cleaning": "Trains without the rows whose targets other rows contradict. Scored rows keep "
+    "theirs, so under log loss the extra confidence can cost more than the cleaning gains.",
+    MORE_DATA: "Estimated from the last doubling: the start on all its training rows against half "
+    "of them. The next doubling usually gains somewhat less.",
+    "initialisation": "First weights scaled to the activation, so that signals keep their size "
+    "through layers.",
+    "activation": "ReLU in place of sigmoid or tanh, whose flat ends let little gradient through.",
+    "normalisation": "Rescales each hidden layer's values to a spread of one.",
+    "clipping": "Shortens any gradient that is longer than a limit, so that no step is a leap.",
+    "learning-rate": "Smaller steps, for training that overshoots.",
+}
+DECOUPLED = "This is decoupled decay, as in AdamW, not an L2 term in the loss. Biases are spared."
 
-@dataclass(frozen=True)
-class Patient:
-    """What a remedy may know about the start and its data."""
+# Tried even at quick effort.
+ESSENTIAL = {"capacity", "weight-decay", "early-stopping"}
+# They treat training that fails, not a fit that is too loose or too tight.
+REPAIRS = {"initialisation", "activation", "normalisation", "clipping", "learning-rate"}
+_ADDITIVE = {"weight_decay", "l1", "input_l1", "dropout", "noise", "mixup", "swap", "smoothing"}
 
-    start: Recipe
-    rows: int  # that one fold trains on
-    columns: int
-    numbers: int  # how many inputs are numeric
-    inputs: int  # after one-hot encoding
-    classes: int
-    timed: bool  # a time column is among the inputs
-    wild_targets: bool
-    # Training diverges, or gradients vanish or explode. None until the start is trained.
-    troubled: bool | None = None
-
-    @property
-    def steps(self) -> int:
-        return self.start.epochs * math.ceil(self.rows / self.start.batch_size)
+Races = list[list[Dose]]  # each is run on its own, and has its most promising dose first
 
 
 @dataclass(frozen=True)
 class Remedy:
     name: str
-    explanation: str
-    fields: tuple[str, ...]
-    # Each inner list is a race of its own, with the most promising dose first.
-    doses: Callable[[Patient], list[list[Dose]]]
-    obstacle: Callable[[Patient], str | None] = lambda patient: None
-    essential: bool = False  # tried even at quick effort
-    repairs: bool = False  # treats training that fails, not a fit that is too loose or tight
+    doses: Callable[[Any], Races]  # of the patient
+    obstacle: Callable[[Any], str | None] = lambda patient: None
+    detail: str = ""  # what it means for this kind of model
 
-    def why_not(self, patient: Patient) -> str | None:
-        if self.repairs and patient.troubled is False:
+    @property
+    def explanation(self) -> str:
+        return f"{EXPLANATIONS[self.name]} {self.detail}".strip()
+
+    @property
+    def repairs(self) -> bool:
+        return self.name in REPAIRS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patient(ABC):
+    """What remedies may know about the start and its data."""
+
+    start: Any  # a `Prescription`
+    rows: int  # that one fold trains on
+    # Training diverges, or gradients vanish or explode. None until the start is trained.
+    troubled: bool | None = None
+
+    @property
+    @abstractmethod
+    def remedies(self) -> Sequence[Remedy]: ...
+
+    def why_not(self, remedy: Remedy) -> str | None:
+        if remedy.repairs and self.troubled is False:
             return "The start trains without diverging or gradient trouble."
-        if patient.start.optimizer == "path" and self.name not in _FOR_PATHS:
-            return "The start is solved exactly, with a penalty that it chooses itself."
-        return self.obstacle(patient)
+        return remedy.obstacle(self)
 
+    def lengthened(self, recipe: Any, factor: float) -> Any:
+        """With more epochs, as fewer rows need."""
+        return recipe.dosed({"epochs": round(recipe.epochs * factor)})
 
-_ADDITIVE = {"weight_decay", "l1", "input_l1", "dropout", "noise", "mixup", "swap"}
-_WIDEST = 1024
-_FOR_PATHS = {"capacity", "feature-selection", "pca", "cleaning"}
+    def resizes(self, dose: Dose) -> bool:
+        """Whether a dose of capacity changes the number of parameters."""
+        return "epochs" not in dose
+
+    def strength(self, dose: Dose, trials: Sequence[Trial[Any]]) -> float | None:
+        """Of a dose that does not resize."""
+        if "epochs" in dose:
+            return dose["epochs"] / self.start.epochs
+        if "early_stopping" in dose:
+            return float(np.median([trial.best_epoch or 0 for trial in trials]))
+        first = next(iter(dose.values()))
+        return float(first) if isinstance(first, int | float) else None
+
+    def uses(self, recipe: Any, trial: Trial[Any], remedy: Remedy, dose: Dose) -> bool:
+        """Whether `recipe`, which gave `trial`, has the remedy that `dose` tested."""
+        changed = recipe.changes(self.start)
+        return any(next(iter(dose)) in changed for race in remedy.doses(self) for dose in race)
 
 
 def rounded(value: float) -> float:
     return float(f"{value:.2g}")
-
-
-def direction(start: Recipe, recipe: Recipe, remedy: Remedy) -> int:
-    """1 if `recipe` has more of the remedy than the start, -1 if it has less, and else 0."""
-
-    def amount(of: Recipe) -> float:
-        numbers = vars(of) | {"hidden": sum(of.hidden), "init": of.init == "matched"}
-        return sum(numbers[name] for name in remedy.fields)
-
-    change = amount(recipe) - amount(start)
-    return (change > 0) - (change < 0)
 
 
 def mixture(doses: list[Dose], shared: bool) -> Dose:
@@ -77,158 +117,31 @@ def mixture(doses: list[Dose], shared: bool) -> Dose:
     return mixed | {name: rounded(mixed[name] / len(additive)) for name in additive}
 
 
-def _ladder(field: str, patient: Patient, *values: float) -> list[list[Dose]]:
+def ladder(field: str, patient: Patient, *values: float) -> Races:
     """The values, and also none of the remedy where the start has some."""
     too_much = [[{field: 0.0}]] if getattr(patient.start, field) else []
     return [[{field: rounded(value)} for value in values], *too_much]
 
 
-def _capacity(patient: Patient) -> list[list[Dose]]:
-    start = patient.start
-    hidden = start.hidden
-    longer = [{"epochs": 2 * start.epochs, "learning_rate": rounded(4 * start.learning_rate)}]
-    longer.append({"epochs": 3 * start.epochs})
-    if start.optimizer == "path":
-        return [[{"hidden": widths, "optimizer": "adamw"} for widths in ((64, 64), (16,))]]
-    if not hidden:
-        return [[{"hidden": (64, 64)}, {"hidden": (16,)}], longer]
-    wider = tuple(max(min(2 * width, _WIDEST), width, 64) for width in hidden)
-    narrower = tuple(max(width // 4, 1) for width in hidden[:3])
-    bigger: list[Dose] = [{"hidden": wider}]
-    if len(hidden) == 1 and hidden[0] < _WIDEST:
-        bigger.insert(0, {"hidden": wider * 2})
-    return [bigger, [{"hidden": narrower}, {"hidden": ()}], longer]
-
-
-def _weight_decay(patient: Patient) -> list[list[Dose]]:
+def decays(patient: Patient, steps: int, *shrinks: float) -> Races:
     # Alone, decay shrinks weights by exp(-rate * decay * steps), so the grid is in that unit.
     rate = patient.start.learning_rate
-    decays = (min(shrink / patient.steps, 0.3) / rate for shrink in (4, 1, 16))
-    return _ladder("weight_decay", patient, *decays)
+    return ladder("weight_decay", patient, *(min(each / steps, 0.3) / rate for each in shrinks))
 
 
-def _l1(patient: Patient) -> list[list[Dose]]:
-    # A gradient that is only noise falls with the root of the number of rows.
-    return _ladder("l1", patient, *(size / patient.rows**0.5 for size in (0.03, 0.005, 0.15)))
-
-
-def _augmentation(patient: Patient) -> list[list[Dose]]:
-    noise = [{"noise": 0.3}, {"noise": 0.1}] if patient.numbers else []
-    return [[*noise, {"mixup": 0.6}, {"swap": 0.1}]]
-
-
-def _fewer(field: str, count: int, *powers: float) -> list[Dose]:
+def fewer(field: str, count: int, *powers: float) -> list[Dose]:
     return [{field: min(round(count**power), count - 1, 256)} for power in powers]
 
 
-def _lower_rates(patient: Patient) -> list[list[Dose]]:
+def lower_rates(patient: Patient) -> Races:
     rate = patient.start.learning_rate
     return [[{"learning_rate": rounded(r)} for r in (min(rate / 100, 1e-3), rate / 10)]]
 
 
-def _needs_hidden_layers(patient: Patient) -> str | None:
-    return None if patient.start.hidden else "A linear model has no hidden units."
-
-
-CATALOGUE = (
-    Remedy(
-        "capacity",
-        "A larger or smaller network, or more training. More fits finer patterns, and noise too.",
-        ("hidden",),
-        _capacity,
-        essential=True,
-    ),
-    Remedy(
-        "weight-decay",
-        "Each step shrinks all weights a little, so that only well-supported ones grow. This is "
-        "decoupled decay, as in AdamW, not an L2 term in the loss. Biases are spared.",
-        ("weight_decay", "l2"),
-        _weight_decay,
-        essential=True,
-    ),
-    Remedy(
-        "early-stopping",
-        "Watches a seventh of the training rows, and keeps the weights that did best on them.",
-        ("early_stopping",),
-        lambda patient: [[{"early_stopping": True}]],
-        lambda patient: "The start already stops early." if patient.start.early_stopping else None,
-        essential=True,
-    ),
-    Remedy(
-        "dropout",
-        "Switches off a share of the hidden units at each step, so that none can be relied on.",
-        ("dropout",),
-        lambda patient: _ladder("dropout", patient, 0.3, 0.1, 0.6),
-        _needs_hidden_layers,
-    ),
-    Remedy(
-        "l1",
-        "A constant pull toward zero, which sets weakly supported weights to exactly zero.",
-        ("l1",),
-        _l1,
-    ),
-    Remedy(
-        "augmentation",
-        "Trains on altered rows: with noise added, mixed in pairs, or with cells from other rows.",
-        ("noise", "mixup", "swap"),
-        _augmentation,
-    ),
-    Remedy(
-        "feature-selection",
-        "Keeps the columns that a lasso takes up first, or lets an L1 penalty per input drop some.",
-        ("keep_columns", "input_l1"),
-        lambda patient: [
-            [*_fewer("keep_columns", patient.columns, 0.55, 0.33, 0.8), {"input_l1": 0.3}]
-        ],
-        lambda patient: "There is only one input column." if patient.columns < 2 else None,
-    ),
-    Remedy(
-        "pca",
-        "Replaces the inputs by the few directions in which they vary most.",
-        ("components",),
-        lambda patient: [_fewer("components", patient.numbers, 0.8, 0.5)],
-        lambda patient: "There are fewer than four numbers." if patient.numbers < 4 else None,
-    ),
-    Remedy(
-        "cleaning",
-        "Trains without the rows whose targets other rows contradict. Scored rows keep "
-        "theirs, so under log loss the extra confidence can cost more than the cleaning gains.",
-        ("clean",),
-        lambda patient: [[{"clean": 0.03}, {"clean": 0.3}]],
-    ),
-    Remedy(
-        "initialisation",
-        "First weights scaled to the activation, so that signals keep their size through layers.",
-        ("init",),
-        lambda patient: [[{"init_scale": 1.0, "init": "matched"}]],
-        _needs_hidden_layers,
-        repairs=True,
-    ),
-    Remedy(
-        "normalisation",
-        "Rescales each hidden layer's values to a spread of one (layer normalisation).",
-        ("layer_norm",),
-        lambda patient: [[{"layer_norm": True}]],
-        _needs_hidden_layers,
-        repairs=True,
-    ),
-    Remedy(
-        "clipping",
-        "Shortens any gradient that is longer than a limit, so that no step is a leap.",
-        ("clip",),
-        lambda patient: [[{"clip": 1.0}, {"clip": 0.01}]],
-        repairs=True,
-    ),
-    Remedy(
-        "learning-rate",
-        "Smaller steps, for training that overshoots.",
-        ("learning_rate",),
-        _lower_rates,
-        repairs=True,
-    ),
+EARLY_STOPPING = Remedy(
+    "early-stopping",
+    lambda patient: [[{"early_stopping": True}]],
+    lambda patient: "The start already stops early." if patient.start.early_stopping else None,
 )
-
-MORE_DATA_EXPLANATION = (
-    "Estimated from the last doubling: the start on all its training rows against half of them. "
-    "The next doubling usually gains somewhat less."
-)
+CLIPPING = Remedy("clipping", lambda patient: [[{"clip": 1.0}, {"clip": 0.01}]])
+LEARNING_RATE = Remedy("learning-rate", lower_rates)

@@ -5,8 +5,9 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
-from fitdoctor.core.recipe import Recipe
-from fitdoctor.remedies.catalogue import Dose, Patient, rounded
+from fitdoctor.core.recipe import Dose, Recipe
+from fitdoctor.remedies.catalogue import rounded
+from fitdoctor.remedies.networks import NetworkPatient
 
 _MANY_INPUTS = 100
 _MOST_PATH_WORK = 3_000_000
@@ -27,7 +28,7 @@ def plain_start(rows: int, inputs: int) -> Recipe:
     return Recipe(epochs=_epochs(100 * (800 / rows) ** 0.5, inputs, fewest=3))
 
 
-def networks(patient: Patient, length: float) -> list[Recipe]:
+def networks(patient: NetworkPatient, length: float) -> list[Recipe]:
     """The portfolio, best first."""
     recipes = [fitted_recipe(entry, patient, length) for entry in _PORTFOLIO["networks"]]
     if patient.timed:
@@ -36,7 +37,7 @@ def networks(patient: Patient, length: float) -> list[Recipe]:
     return recipes
 
 
-def linear_models(patient: Patient) -> list[Recipe]:
+def linear_models(patient: NetworkPatient) -> list[Recipe]:
     """Ridge, then the lasso; or gradient descent where many classes make exact paths slow."""
     if patient.classes > 2 and patient.classes * patient.inputs * patient.rows > _MOST_PATH_WORK:
         return [fitted_recipe(_PORTFOLIO["linear"], patient, 1)]
@@ -47,7 +48,7 @@ def linear_models(patient: Patient) -> list[Recipe]:
     ]
 
 
-def fitted_recipe(entry: Dose, patient: Patient, length: float) -> Recipe:
+def fitted_recipe(entry: Dose, patient: NetworkPatient, length: float) -> Recipe:
     """An entry of the portfolio, with its batches, schedule and bins fitted to the table's size."""
     fields, rows, inputs = _PORTFOLIO["shared"] | entry, patient.rows, patient.inputs
     batch = 2 ** round(math.log2(1.6 * (rows * max(1, inputs / 500)) ** 0.5))
@@ -63,7 +64,7 @@ def fitted_recipe(entry: Dose, patient: Patient, length: float) -> Recipe:
 
 
 def follow_up(
-    leader: Recipe, patient: Patient, underfit: bool, helpful: list[Dose]
+    leader: Recipe, patient: NetworkPatient, underfit: bool, helpful: list[Dose]
 ) -> list[Recipe]:
     """The race's leader, moved in the direction that the diagnosis points."""
     recipes = [replace(leader, **dose) for dose in helpful if dose.keys() <= _ABOUT_THE_DATA]

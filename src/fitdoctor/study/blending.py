@@ -1,6 +1,6 @@
 """Calibrates, blends and chooses among candidates, from their out-of-fold predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,8 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.folds import spaced
 from fitdoctor.core.metrics import MIN_PROBABILITY, log_probabilities, sharpen, softmax
 from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN
-from fitdoctor.study.lab import Candidate, Sample
+from fitdoctor.study.lab import Candidate
+from fitdoctor.study.sample import Sample
 
 _ROUNDS = 10  # so weights are tenths, which leaves little room to fit noise
 _SHARPNESS_RANGE = np.log([0.02, 3.0])
@@ -63,17 +64,42 @@ def choose(sample: Sample, pool: Sequence[Candidate], places: Ints, start: int |
     """All that is learned from out-of-fold predictions, learned at `places` of the sample alone."""
     # One wild target would otherwise choose whichever model happens to lean its way.
     places = places[~sample.data.wild_targets(sample.rows[places])]
-    data, rows = sample.data, sample.rows[places]
-    sharpness = np.array([fit_sharpness(sample, each.predictions, places) for each in pool])
-    calibrated = [
-        sharpen(each.predictions[places], factor)
-        for each, factor in zip(pool, sharpness, strict=True)
-    ]
+    rows = sample.rows[places]
+    sharpness, calibrated = _calibrated(sample, pool, places)
     weights = _greedy_weights(sample, calibrated, rows)
     blended = np.zeros_like(pool[0].predictions)
     blended[places] = np.tensordot(weights, calibrated, 1)
 
-    measured = [sample.metric.measure(data, rows, each) for each in calibrated]
+    single = _simplest_of_the_best(sample, pool, calibrated, rows, start)
+    return Choice(weights, sharpness, fit_sharpness(sample, blended, places), single)
+
+
+def choose_one(
+    sample: Sample, pool: Sequence[Candidate], places: Ints, start: int | None, calibrate: bool
+) -> Choice:
+    """As `choose`, for models that cannot be blended."""
+    places = places[~sample.data.wild_targets(sample.rows[places])]
+    sharpness, calibrated = _calibrated(sample, pool, places, calibrate)
+    single = _simplest_of_the_best(sample, pool, calibrated, sample.rows[places], start)
+    return Choice(np.eye(len(pool))[single], sharpness, 1.0, single)
+
+
+def _calibrated(
+    sample: Sample, pool: Sequence[Candidate], places: Ints, calibrate: bool = True
+) -> tuple[Floats, list[Floats]]:
+    factors = [fit_sharpness(sample, each.predictions, places) if calibrate else 1 for each in pool]
+    pairs = zip(pool, factors, strict=True)
+    return np.array(factors), [sharpen(each.predictions[places], factor) for each, factor in pairs]
+
+
+def _simplest_of_the_best(
+    sample: Sample,
+    pool: Sequence[Candidate],
+    predictions: Sequence[Floats],
+    rows: Ints,
+    start: int | None,
+) -> int:
+    measured = [sample.metric.measure(sample.data, rows, each) for each in predictions]
     best = min(measured, key=lambda each: each.value)
     tied = [
         index
@@ -85,8 +111,8 @@ def choose(sample: Sample, pool: Sequence[Candidate], places: Ints, start: int |
     single = max(tied, key=lambda index: pool[index].train_error)
     close = start is not None and measured[start].value * (1 - NEGLIGIBLE_GAIN) <= best.value
     if start is not None and (close or start in tied):
-        single = start
-    return Choice(weights, sharpness, fit_sharpness(sample, blended, places), single)
+        return start
+    return single
 
 
 def _greedy_weights(sample: Sample, predictions: Sequence[Floats], rows: Ints) -> Floats:
@@ -111,14 +137,13 @@ def _greedy_weights(sample: Sample, predictions: Sequence[Floats], rows: Ints) -
 
 
 def cross_fit(
-    sample: Sample, pool: Sequence[Candidate], start: int | None
+    sample: Sample, pool: Sequence[Candidate], choice_at: Callable[[Ints], Choice]
 ) -> tuple[Floats, Floats]:
-    """Predictions of the blend and of the best single recipe, each fold's chosen on the others."""
-    assert sample.folds is not None
+    """Predictions of the blend and of the best single recipe, each part's chosen on the others."""
     blend, single = np.empty((2, *pool[0].predictions.shape))
-    for fold in np.unique(sample.folds):
-        own = np.flatnonzero(sample.folds == fold)
-        choice = choose(sample, pool, np.flatnonzero(sample.folds != fold), start)
+    for part in np.unique(sample.parts):
+        own = np.flatnonzero(sample.parts == part)
+        choice = choice_at(np.flatnonzero(sample.parts != part))
         blend[own] = choice.blend(pool, own)
         single[own] = choice.calibrated(pool, choice.single, own)
     return blend, single

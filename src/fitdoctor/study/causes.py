@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from fitdoctor.core.difference import Difference
 from fitdoctor.core.evidence import ColumnUse, Point, Suspect
 from fitdoctor.core.folds import Split, make_folds, spaced, thin
 from fitdoctor.core.metrics import sharpen
+from fitdoctor.core.pausing import pause
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.diagnosis.thresholds import STEADY
 from fitdoctor.engines.cleaning import suspicion
 from fitdoctor.engines.network import PackedNetwork
+from fitdoctor.engines.trainer import Trainer
 from fitdoctor.study.blending import fit_sharpness
 from fitdoctor.study.lab import Candidate, Lab
 from fitdoctor.study.plan import Plan
@@ -26,11 +29,13 @@ _SHUFFLED_COLUMNS, _SHUFFLED_ROWS = 50, 1000
 _MOST_SUSPECTS = 10_000
 
 
-def _calibrated(lab: Lab, predictions: Floats) -> Floats:
+def calibrated(lab: Lab, predictions: Floats) -> Floats:
+    if not lab.trainer.calibrates:
+        return predictions
     return sharpen(predictions, fit_sharpness(lab.sample, predictions, np.arange(len(predictions))))
 
 
-def data_curve(plan: Plan, best: Candidate) -> tuple[list[Point], Difference] | None:
+def data_curve(plan: Plan[Any], best: Candidate) -> tuple[list[Point], Difference] | None:
     """Errors on a quarter, a half and all of the rows, and what the last doubling changed."""
     lab, folds = plan.lab, plan.race_folds
     recipe, splits = best.recipe, lab.folds[:folds]
@@ -41,7 +46,7 @@ def data_curve(plan: Plan, best: Candidate) -> tuple[list[Point], Difference] | 
     plans = [
         (
             # Fewer rows make shorter epochs, and need more of them.
-            replace(recipe, epochs=round(recipe.epochs * parts**0.5)),
+            plan.patient.lengthened(recipe, parts**0.5),
             [Split(thin(lab.data, split.train, parts, lab.seed), split.score) for split in splits],
         )
         for parts in (4, 2)
@@ -49,31 +54,27 @@ def data_curve(plan: Plan, best: Candidate) -> tuple[list[Point], Difference] | 
     candidates = [*lab.evaluate_on(plans), lab.gather(recipe, best.trials[:folds])]
     if any(each.diverged for each in candidates):
         return None
-    predictions = [_calibrated(lab, each.predictions) for each in candidates]
+    predictions = [calibrated(lab, each.predictions) for each in candidates]
     sizes = [
         round(np.mean([len(split.train) for split in used]))
         for used in (plans[0][1], plans[1][1], splits)
     ]
     points = [
-        replace(each.point(size), validation=lab.sample.measure(calibrated).value)
-        for each, size, calibrated in zip(candidates, sizes, predictions, strict=True)
+        replace(each.point(size), validation=lab.sample.measure(predicted).value)
+        for each, size, predicted in zip(candidates, sizes, predictions, strict=True)
     ]
     return points, lab.sample.difference(predictions[2], predictions[1])
 
 
-def start_trees(plan: Plan) -> Future[Floats | None]:
-    """Calibrated out-of-fold predictions of boosted trees, on the first few folds."""
+def start_trees(plan: Plan[Any]) -> Future[Floats | None]:
+    """Out-of-fold predictions of boosted trees, on the first few folds."""
+    return plan.lab.runner.submit(_trees, plan.lab.folds[: min(plan.race_folds, _TREE_FOLDS)])
+
+
+def _trees(trainer: Trainer[Any], splits: list[Split]) -> Floats | None:
     from fitdoctor.engines.trees import tree_predictions  # scikit-learn is slow to import
 
-    lab = plan.lab
-    loss = "absolute_error" if lab.metric.name == "mae" else "squared_error"
-    splits = lab.folds[: min(plan.race_folds, _TREE_FOLDS)]
-
-    def task() -> Floats | None:
-        predictions = tree_predictions(lab.data, splits, loss, lab.runner.pause)
-        return None if predictions is None else _calibrated(lab, predictions)
-
-    return lab.runner.submit(task)
+    return tree_predictions(trainer, splits)
 
 
 def _on_shuffled_folds(lab: Lab, recipe: Recipe, most_rows: int) -> Floats:
@@ -99,17 +100,17 @@ def drift(lab: Lab, start: Candidate | None) -> Difference | None:
     return lab.sample.difference(shuffled, forward.predictions)
 
 
-def every_row(plan: Plan, best: Candidate) -> Floats | None:
+def every_row(plan: Plan[Any], best: Candidate) -> tuple[Ints, Floats] | None:
     """Predictions to judge all labels by, since forward folds never score the earliest rows."""
     lab = plan.lab
     if lab.data.times is None or not best.recipe or not plan.effort.complete:
         return None
     predictions = _on_shuffled_folds(lab, best.recipe, len(lab.data))
-    return predictions if np.isfinite(predictions).all() else None
+    return (np.arange(len(lab.data)), predictions) if np.isfinite(predictions).all() else None
 
 
 def few_columns(
-    plan: Plan, best: Candidate, uses: list[ColumnUse]
+    plan: Plan[Any], best: Candidate, uses: list[ColumnUse]
 ) -> tuple[list[str], Difference] | None:
     """The columns that selection keeps steadily, if few, and what the best recipe loses by them."""
     steady = [use.name for use in uses if (use.kept or 0) >= STEADY and use.importance > 0]
@@ -119,7 +120,7 @@ def few_columns(
     few, every = plan.lab.evaluate(recipes, plan.race_folds)
     if few.diverged or every.diverged:
         return None
-    new, old = (_calibrated(plan.lab, each.predictions) for each in (few, every))
+    new, old = (calibrated(plan.lab, each.predictions) for each in (few, every))
     return steady, plan.lab.sample.difference(new, old)
 
 
@@ -127,15 +128,16 @@ def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[C
     """How much shuffling each column raises the best recipe's out-of-fold error."""
     data, columns = lab.data, np.array(lab.data.columns)
     reach = np.zeros(len(columns))
-    for trial in best.trials:
-        np.add.at(reach, trial.model.encoder.sources, (trial.model.layers[0][0] ** 2).sum(axis=1))
+    networks = [trial.model for trial in best.trials]
+    for each in networks:
+        np.add.at(reach, each.encoder.sources, (each.layers[0][0] ** 2).sum(axis=1))
     # Of very many columns, only those with the largest weights are worth the time.
     names = list(dict.fromkeys(columns[np.argsort(-reach, kind="stable")]))[:_SHUFFLED_COLUMNS]
     rng, rows, parts = np.random.default_rng(lab.seed), [], []
-    for fold, trial in zip(lab.folds, best.trials, strict=True):
-        lab.runner.pause()
+    for fold, network in zip(lab.folds, map(PackedNetwork, networks), strict=True):
+        pause()
         rows.append(spaced(fold.score, _SHUFFLED_ROWS // len(lab.folds)))
-        x, network, places = data.x[rows[-1]], PackedNetwork(trial.model), np.arange(len(rows[-1]))
+        x, places = data.x[rows[-1]], np.arange(len(rows[-1]))
         predictions, order = [network.predict(x, places)], rng.permutation(places)
         for name in names:
             slots = np.flatnonzero(columns == name)

@@ -11,10 +11,10 @@ from fitdoctor.core.metrics import Metric
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.repeats import bind_copies
 from fitdoctor.diagnosis.thresholds import BLOW_UP
-from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.lab import Candidate, Lab, folds_of
 from fitdoctor.study.options import Options, whole_number
-from fitdoctor.study.progress import Progress
 from fitdoctor.study.runner import running
+from fitdoctor.study.study import make_engine
 
 
 def cross_validate(
@@ -30,11 +30,12 @@ def cross_validate(
     if whole_number("number of folds", folds, 2) > len(data):
         raise InputError(f"{folds} folds need more than {len(data)} rows. Use fewer folds.")
     data, _ = bind_copies(data)
-    with running(data, metric, options.threads, Progress(options.progress)) as runner:
-        for recipe in recipes:
-            runner.engine.check_size(recipe)
-        lab = Lab(runner, np.arange(len(data)), int(folds), options.seed)
-        runner.progress.stage("Training", 1)
+    engine, rows = make_engine(data, metric, options), np.arange(len(data))
+    for recipe in recipes:
+        engine.check_size(recipe)
+    with running(engine, options) as runner:
+        lab = Lab(runner, rows, folds_of(data, rows, int(folds), options.seed, None), options.seed)
+        runner.stage("Training", 1, 1)
         candidates, constant = lab.evaluate(recipes, record=curves), lab.constant()
 
     blown_up = BLOW_UP * lab.loss(constant)
@@ -48,9 +49,9 @@ def cross_validate(
             "standard_error": candidate.error * level.relative_error,
             "train_loss": np.inf if candidate.diverged else candidate.train_error,
             "diverged": candidate.diverged or lab.loss(candidate) > blown_up,
-            "parameters": candidate.trials[0].model.size,
+            "parameters": candidate.trials[0].size,
             "best_epoch": np.median(stops) if stops else np.nan,
             "metric": metric.name,
-        } | ({"history": candidate.history()} if curves else {})
+        } | ({"history": lab.history(candidate)} if curves else {})
 
     return pd.DataFrame(map(row, candidates))

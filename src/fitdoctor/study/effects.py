@@ -3,25 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from fitdoctor.core.evidence import MORE_DATA, Effect, Outcome, Point
 from fitdoctor.core.folds import Split, thin
-from fitdoctor.core.recipe import Recipe, spell
+from fitdoctor.core.pausing import OutOfTime
+from fitdoctor.core.recipe import Dose, spell
 from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN, ONE_SIDED_TAIL
 from fitdoctor.diagnosis.verdict import Cure, judge
-from fitdoctor.remedies.catalogue import (
-    CATALOGUE,
-    MORE_DATA_EXPLANATION,
-    Dose,
-    Remedy,
-    direction,
-    mixture,
-)
+from fitdoctor.remedies.catalogue import ESSENTIAL, EXPLANATIONS, Remedy, mixture
 from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
-from fitdoctor.study.runner import OutOfTime
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Tested:
 class RemedyTrials:
     """Runs the remedies' races, and keeps what was finished if the budget runs out."""
 
-    plan: Plan
+    plan: Plan[Any]
     start: Candidate
     constant: Candidate
     winners: list[Tested] = field(default_factory=list)  # of each race, on all folds
@@ -46,9 +40,9 @@ class RemedyTrials:
     def run(self) -> None:
         remedies = [
             remedy
-            for remedy in CATALOGUE
-            if not remedy.why_not(self.plan.patient)
-            and (self.plan.effort.complete or remedy.essential or remedy.repairs)
+            for remedy in self.plan.patient.remedies
+            if not self.plan.patient.why_not(remedy)
+            and (self.plan.effort.complete or remedy.name in ESSENTIAL or remedy.repairs)
         ]
         remedies.sort(key=lambda remedy: not remedy.repairs)
         with suppress(OutOfTime):
@@ -58,8 +52,8 @@ class RemedyTrials:
             if self.plan.effort.complete and not self.start.diverged:
                 self._halve()
 
-    def _dosed(self, dose: Dose) -> Recipe:
-        return replace(self.plan.patient.start, **dose)
+    def _dosed(self, dose: Dose) -> Any:
+        return self.plan.patient.start.dosed(dose)
 
     def _test(self, entries: Sequence[tuple[str, Dose]], folds: int | None = None) -> list[Tested]:
         candidates = self.plan.lab.evaluate([self._dosed(dose) for _, dose in entries], folds)
@@ -93,10 +87,10 @@ class RemedyTrials:
         self.combined = min(self._test(entries), key=lambda tested: tested.candidate.error)
 
     def _halve(self) -> None:
-        lab, start = self.plan.lab, self.plan.patient.start
+        lab, patient = self.plan.lab, self.plan.patient
         halves = [Split(thin(lab.data, f.train, 2, lab.seed), f.score) for f in lab.folds]
         # The better of as many epochs and as many steps, so that only the rows are to blame.
-        plans = [(replace(start, epochs=start.epochs * factor), halves) for factor in (1, 2)]
+        plans = [(patient.lengthened(patient.start, factor), halves) for factor in (1, 2)]
         halved = min(lab.evaluate_on(plans), key=lambda candidate: candidate.error)
         self.halved = None if halved.diverged else halved
 
@@ -112,8 +106,7 @@ class RemedyTrials:
         difference = self.plan.lab.sample.difference(new.predictions, old.predictions)
         if tested.remedy == MORE_DATA:
             difference = difference.rebased(new.error)
-        enlarges = tested.remedy == "capacity" and self._strength(tested) > 1
-        setting = self._setting(tested)
+        setting, enlarges = self._setting(tested), self._enlarges(tested)
         return Cure(tested.remedy, setting, difference, self._tail, new.train_error, enlarges)
 
     def _setting(self, tested: Tested) -> str:
@@ -139,15 +132,23 @@ class RemedyTrials:
         tried = [tested for tested in self.winners if remedy in (None, tested.remedy)]
         return min(tried, key=lambda tested: tested.candidate.error, default=None)
 
-    def _strength(self, tested: Tested) -> float:
-        trials, dose = tested.candidate.trials, tested.dose
-        if "hidden" in dose:
-            return trials[0].model.size / self.start.trials[0].model.size
-        if "epochs" in dose:
-            return dose["epochs"] / self.plan.patient.start.epochs
-        if "early_stopping" in dose:
-            return float(np.median([trial.best_epoch or 0 for trial in trials]))
-        return float(next(iter(dose.values()), 2))
+    def _resizes(self, tested: Tested) -> bool:
+        return tested.remedy == "capacity" and self.plan.patient.resizes(tested.dose)
+
+    def _strength(self, tested: Tested) -> float | None:
+        trials = tested.candidate.trials
+        if self._resizes(tested):
+            return trials[0].size / self.start.trials[0].size
+        return (
+            2.0 if tested.remedy == MORE_DATA else self.plan.patient.strength(tested.dose, trials)
+        )
+
+    def _enlarges(self, tested: Tested) -> bool:
+        if tested.remedy != "capacity":
+            return False
+        if not self.start.trials[0].size:  # Without a count of parameters, the fit must tell.
+            return tested.candidate.train_error < self.start.train_error
+        return (self._strength(tested) or 0) > 1
 
     def _effect(self, tested: Tested, against: Candidate, note: str) -> Effect:
         effect = Effect(
@@ -178,10 +179,10 @@ class RemedyTrials:
 
     def effects(self, single: Candidate) -> list[Effect]:
         """One for each remedy, best first."""
-        skipped = "Left out at this effort, or by the budget."
+        skipped = "Left out at this effort, or for lack of time."
         effects = []
-        for remedy in CATALOGUE:
-            if reason := remedy.why_not(self.plan.patient):
+        for remedy in self.plan.patient.remedies:
+            if reason := self.plan.patient.why_not(remedy):
                 effects.append(Effect(remedy.name, "not-applicable", note=reason))
             elif tested := self.best(remedy.name):
                 effect = self._effect(tested, self.start, remedy.explanation)
@@ -193,7 +194,7 @@ class RemedyTrials:
             effects.append(Effect(MORE_DATA, "not-applicable", note="The start diverges."))
         elif self.halved:
             doubled = Tested(MORE_DATA, {}, self.start)
-            effects.append(self._effect(doubled, self.halved, MORE_DATA_EXPLANATION))
+            effects.append(self._effect(doubled, self.halved, EXPLANATIONS[MORE_DATA]))
         else:
             effects.append(Effect(MORE_DATA, "not-run", note=skipped))
         return sorted(effects, key=lambda e: (e.change is None, e.change, e.outcome != "helped"))
@@ -205,21 +206,15 @@ class RemedyTrials:
         return replace(effect, strength=None)
 
     def _is_in(self, single: Candidate, remedy: Remedy, tested: Tested) -> bool:
-        """Whether the best single recipe moves from the start as the tested dose did."""
-        start, recipe, model = self.plan.patient.start, single.recipe, single.trials[0].model
-        if recipe is None or recipe == start:
+        patient = self.plan.patient
+        if single.recipe in (None, patient.start):
             return False
-        if recipe.optimizer == "path" and remedy.name in ("l1", "weight-decay"):
-            return (remedy.name == "l1") == (recipe.l1_ratio > 0)
-        if len(model.used_slots()) == len(model.encoder.slots):
-            recipe = replace(recipe, input_l1=start.input_l1)  # It dropped nothing.
-        wanted = direction(start, self._dosed(tested.dose), remedy)
-        return direction(start, recipe, remedy) == wanted != 0
+        return patient.uses(single.recipe, single.trials[0], remedy, tested.dose)
 
     def capacity_curve(self) -> list[Point]:
-        sized = [t.candidate for t in self.raced if t.remedy == "capacity" and "hidden" in t.dose]
+        sized = [t.candidate for t in self.raced if self._resizes(t)]
         start = self.plan.lab.gather(
             self.plan.patient.start, self.start.trials[: self.plan.race_folds]
         )
-        points = [each.point(each.trials[0].model.size) for each in [start, *sized]]
+        points = [each.point(each.trials[0].size) for each in [start, *sized]]
         return sorted(points, key=lambda point: point.size) if sized else []

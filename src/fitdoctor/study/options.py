@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.study.effort import EFFORTS
@@ -22,6 +23,9 @@ class Options:
     threads: int | None = None
     progress: bool = False
     began: float = 0.0  # on the clock of `time.monotonic`
+    out: Path | None = None  # where finished jobs are journalled
+    device: str = "cpu"
+    executor: object = None  # a Dask client, cluster or address
 
     def __post_init__(self) -> None:
         if self.effort not in EFFORTS:

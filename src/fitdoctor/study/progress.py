@@ -67,7 +67,7 @@ class Progress:
         # A share of what is left, since the stage may have further rounds.
         self._step = 0.7 * (self._goal - self._reached) / max(jobs, 1)
 
-    def advance(self) -> None:
-        self._reached += self._step
+    def advance(self, jobs: int) -> None:
+        self._reached += jobs * self._step
         if self._bar:
             self._bar.update(self._task, completed=self._reached)

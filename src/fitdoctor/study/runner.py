@@ -1,71 +1,83 @@
-"""Runs jobs on all cores, each once, until they are done or the budget is spent."""
+"""Runs jobs on all cores, each once, until they are done, the budget is spent or Ctrl-C comes."""
 
 import math
+import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.job import Job, Trial
-from fitdoctor.core.metrics import Metric
-from fitdoctor.engines.engine import Engine
-from fitdoctor.engines.network import Network
-from fitdoctor.engines.threads import thread_pool
+from fitdoctor.core.pausing import OutOfTime, pause, until
+from fitdoctor.engines.threads import cores, thread_pool
+from fitdoctor.engines.trainer import Trainer
+from fitdoctor.store.journal import Journal
+from fitdoctor.study.options import Options
 from fitdoctor.study.progress import Progress
+from fitdoctor.study.shelf import Shelf
+from fitdoctor.study.venues import Processes, Task, Venue
 
 Item = TypeVar("Item")
 
 
-class OutOfTime(Exception):
-    """The budget is spent. Trials that were finished are kept."""
-
-
 class Runner:
     def __init__(
-        self, data: Dataset, metric: Metric, pool: ThreadPoolExecutor, progress: Progress
+        self, venue: Venue, pool: ThreadPoolExecutor, options: Options, journal: Journal | None
     ) -> None:
-        self.engine = Engine(data, metric, self.pause)
-        self.progress = progress
+        self.trainer, self.progress = venue.trainer, Progress(options.progress)
+        self._options = options
         self.deadline = math.inf  # on the clock of `time.monotonic`
-        self._futures: dict[Job, Future[Trial[Network] | None]] = {}
-        self.cut_short = False
-        self.stopped = threading.Event()
-        self._pool = pool
+        self.cut_short = self.interrupted = False
+        self.unfinished: dict[Job, Trial[Any]] = {}  # as they stood when time ran out
+        self._venue, self._pool, self._journal, self._shelf = venue, pool, journal, Shelf()
+        self._futures: dict[Job, Future[dict[Job, Trial[Any]]]] = {}
+        self._stopped = False
 
     @property
     def has_deadline(self) -> bool:
         return math.isfinite(self.deadline)
 
-    def pause(self) -> None:
-        if self.stopped.is_set() or time.monotonic() > self.deadline:
-            self.cut_short = True
-            raise OutOfTime
+    def stage(self, description: str, work: float, budget: float) -> None:
+        """Begin a stage that ends with these shares of the work done and of the budget spent."""
+        self.progress.stage(description, work)
+        self.deadline = self._options.deadline(budget)
+
+    def is_over(self) -> bool:
+        over = self._stopped or time.monotonic() > self.deadline
+        self.cut_short |= over
+        return over
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._venue.stop()
 
     def batches(self, items: list[Item]) -> list[list[Item]]:
         """All at once, to fill the cores; but under a budget, finishing some beats starting all."""
         return [[item] for item in items] if self.has_deadline else [items]
 
-    def submit(self, task: Callable[[], Item]) -> Future[Item]:
-        return self._pool.submit(task)
+    def submit(self, task: Task[Item], argument: Any) -> Future[Item]:
+        """Other work than jobs: `task(trainer, argument)`."""
+        return self._pool.submit(self._call, task, argument)
 
     def start(self, jobs: Sequence[Job]) -> None:
         """Queue the jobs that are neither finished nor queued, and return at once."""
         fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
+        bundles = self.trainer.bundles(fresh, self._venue.slots)
         if not self.has_deadline:
-            # Long jobs first, so that the cores finish together. Under a budget, order is priority.
-            fresh.sort(key=self.engine.work, reverse=True)
+            # Long ones first, so that the cores finish together. Under a budget, order is priority.
+            bundles.sort(key=lambda bundle: sum(map(self.trainer.work, bundle)), reverse=True)
         self.progress.expect(len(fresh))
-        self._futures |= {job: self._pool.submit(self._finish, job) for job in fresh}
+        for bundle in bundles:
+            self._futures |= dict.fromkeys(bundle, self._pool.submit(self._finish, bundle))
 
-    def collect(self, jobs: Sequence[Job]) -> list[Trial[Network] | None]:
-        """Wait for started jobs. Those that the budget cut short give None."""
-        return [self._futures[self._stand_in(job)].result() for job in jobs]
+    def collect(self, jobs: Sequence[Job]) -> list[Trial[Any] | None]:
+        """Wait for started jobs. Those that were cut short give None."""
+        return [self._futures[job].result().get(job) for job in map(self._stand_in, jobs)]
 
-    def run(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
+    def run(self, jobs: Sequence[Job]) -> list[Trial[Any]]:
         self.start(jobs)
         trials = list(filter(None, self.collect(jobs)))
         if len(trials) < len(jobs):
@@ -78,25 +90,75 @@ class Runner:
         return recorded if job not in self._futures and recorded in self._futures else job
 
     def _is_taken_up(self, job: Job) -> bool:
-        future = self._futures.get(self._stand_in(job))
-        return future is not None and not (future.done() and future.result() is None)
+        job = self._stand_in(job)
+        future = self._futures.get(job)
+        return future is not None and (not future.done() or job in future.result())
 
-    def _finish(self, job: Job) -> Trial[Network] | None:
-        with suppress(OutOfTime):
-            trial = self.engine.run(job)
-            self.progress.advance()
-            return trial
-        return None
+    def _call(self, task: Task[Item], argument: Any) -> Item:
+        try:
+            with until(self.is_over):
+                pause()
+                return self._venue.call(task, argument, self.deadline - time.monotonic())
+        except OutOfTime:
+            self.cut_short = True
+            raise
+
+    def _finish(self, bundle: list[Job]) -> dict[Job, Trial[Any]]:
+        journal = self._journal
+        trials = {job: t for job in bundle if journal and (t := journal.read(job))}
+        if missing := [job for job in bundle if job not in trials]:
+            with suppress(OutOfTime):
+                for job, trial in zip(missing, self._call(_train, missing), strict=True):
+                    self.cut_short |= trial.cut_short
+                    (self.unfinished if trial.cut_short else trials)[job] = trial
+                    if journal and not trial.cut_short:
+                        journal.write(job, trial)
+        self.progress.advance(len(trials))
+        return {job: self._shelf.lightened(trial) for job, trial in trials.items()}
+
+
+def _train(trainer: Trainer[Any], jobs: list[Job]) -> list[Trial[Any]]:
+    return trainer.run_together(jobs)
 
 
 @contextmanager
 def running(
-    data: Dataset, metric: Metric, threads: int | None, progress: Progress
+    trainer: Trainer[Any], options: Options, journal: Journal | None = None
 ) -> Iterator[Runner]:
-    """A runner whose threads have all stopped when the block ends, by Ctrl-C too."""
-    with progress.shown(), thread_pool(threads) as pool:
-        runner = Runner(data, metric, pool, progress)
-        try:
-            yield runner
-        finally:
-            runner.stopped.set()
+    """A runner whose threads and processes have all stopped when the block ends."""
+    with ExitStack() as stack:
+        venue = stack.enter_context(closing(_venue(trainer, options)))
+        runner = Runner(venue, stack.enter_context(thread_pool(venue.slots)), options, journal)
+        stack.enter_context(runner.progress.shown())
+        stack.callback(runner.stop)
+        stack.enter_context(until(runner.is_over))
+        yield runner
+
+
+def _venue(trainer: Trainer[Any], options: Options) -> Venue:
+    if options.executor is not None:
+        from fitdoctor.study.cluster import Cluster
+
+        return Cluster(trainer, options.executor)
+    slots = 1 if options.device != "cpu" else options.threads or cores()
+    return Venue(trainer, slots) if trainer.thread_safe or slots == 1 else Processes(trainer, slots)
+
+
+@contextmanager
+def winding_up_on_ctrl_c(runner: Runner) -> Iterator[None]:
+    """The first Ctrl-C ends the experiments as a spent budget does. A second one raises."""
+
+    def wind_up(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        runner.interrupted = True
+        runner.stop()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, wind_up)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fitdoctor.core.recipe import Recipe
-from fitdoctor.remedies.catalogue import Dose
+from fitdoctor.core.pausing import OutOfTime
+from fitdoctor.core.recipe import Dose, Recipe
+from fitdoctor.remedies.networks import NetworkPatient
 from fitdoctor.remedies.portfolio import follow_up, linear_models, networks
 from fitdoctor.study.blending import choose
 from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
-from fitdoctor.study.runner import OutOfTime
 
 _RECORD_FROM_ROWS = 1000
 
 
 @dataclass
 class Search:
-    plan: Plan
+    plan: Plan[NetworkPatient]
     finalists: list[Candidate] = field(default_factory=list)  # scored on all folds
 
     @property

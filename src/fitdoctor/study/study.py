@@ -1,25 +1,41 @@
-"""A whole study, stage by stage. Each stage keeps what it finished when its budget ends."""
+"""A study of our own network on a table. Each stage keeps what it finished when time runs out."""
 
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
-from fitdoctor.core.evidence import Evidence
+from fitdoctor.core.evidence import Evidence, Score
 from fitdoctor.core.metrics import Metric
+from fitdoctor.core.pausing import OutOfTime, pause
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.repeats import bind_copies
 from fitdoctor.diagnosis.verdict import decide
+from fitdoctor.engines.encoding import input_count
+from fitdoctor.engines.engine import Engine
 from fitdoctor.model.ensemble import Ensemble
+from fitdoctor.remedies.networks import NetworkPatient
+from fitdoctor.remedies.portfolio import plain_start
+from fitdoctor.store.journal import Journal
 from fitdoctor.study import causes
 from fitdoctor.study.conclusions import Extras, Results, conclude, examination, training_trouble
 from fitdoctor.study.effects import RemedyTrials
+from fitdoctor.study.effort import EFFORTS
+from fitdoctor.study.intake import table_intake
+from fitdoctor.study.lab import Candidate
 from fitdoctor.study.options import Options
-from fitdoctor.study.plan import Plan, make_plan
-from fitdoctor.study.progress import Progress
-from fitdoctor.study.runner import OutOfTime, running
+from fitdoctor.study.plan import Plan, folds_for, table_lab
+from fitdoctor.study.runner import Runner, running, winding_up_on_ctrl_c
 from fitdoctor.study.search import Search
-from fitdoctor.study.treatment import treat
+from fitdoctor.study.treatment import Treatment, treat
+from fitdoctor.study.winner import held_out_method
 from fitdoctor.tables.prepare import Prepared
+
+_MOST_RACE_CELLS = 200_000
+
+TablePlan = Plan[NetworkPatient]
 
 
 def examine(
@@ -27,56 +43,122 @@ def examine(
 ) -> tuple[Evidence, Ensemble, Ensemble]:
     """The evidence, the treated model, and the best single recipe's model."""
     data, copies = bind_copies(prepared.dataset)
-    with running(data, metric, options.threads, Progress(options.progress)) as runner:
-        results = _experiments(make_plan(runner, test, start, options), options)
-    return conclude(results, prepared, copies), results.blend, results.single
+    engine, intake = make_engine(data, metric, options), table_intake(prepared, data, copies, test)
+    journal = options.out and Journal(options.out, data, f"{metric.name} {options.device}")
+    with running(engine, options, journal) as runner, winding_up_on_ctrl_c(runner):
+        plan = make_plan(runner, test, start, options)
+        engine.check_size(plan.patient.start)
+        results, treatment, blend, single = _experiments(plan)
+    evidence = replace(
+        conclude(results, intake),
+        start=plan.patient.start,
+        single=treatment.single.recipe,
+        blend=treatment.ingredients,
+    )
+    return evidence, blend, single
 
 
-def _experiments(plan: Plan, options: Options) -> Results:
+def make_engine(data: Dataset, metric: Metric, options: Options) -> Engine:
+    if options.device == "cpu":
+        return Engine(data, metric)
+    from fitdoctor.torch.tables import DeviceEngine
+
+    return DeviceEngine(data, metric, options.device)
+
+
+def make_plan(
+    runner: Runner, test: Dataset | None, start: Recipe | None, options: Options
+) -> TablePlan:
+    lab, held_out = table_lab(runner, test, options.seed)
+    data, effort = lab.data, EFFORTS[options.effort]
+    trained, inputs = len(lab.folds[0].train), input_count(data)
+    patient = NetworkPatient(
+        start=start or plain_start(trained, inputs),
+        rows=trained,
+        columns=len(set(data.columns)),
+        numbers=int((data.levels == 0).sum()),
+        inputs=inputs,
+        classes=data.classes,
+        timed=data.time_column in data.columns and len(set(data.columns)) > 1,
+        wild_targets=bool(data.wild_targets(lab.rows).any()),
+    )
+    race_folds = folds_for(lab, min(effort.race_rows, _MOST_RACE_CELLS / inputs))
+    return Plan(lab, patient, effort, race_folds, held_out)
+
+
+def _experiments(plan: TablePlan) -> tuple[Results, Treatment, Ensemble, Ensemble]:
     lab, runner = plan.lab, plan.lab.runner
 
-    def stage(description: str, until: float, budget_until: float) -> None:
-        runner.progress.stage(description, until)
-        runner.deadline = options.deadline(budget_until)
-
     # Without these there is no result, so they may take most of a budget.
-    stage("Training the start", 0.05, 0.85)
+    runner.stage("Training the start", 0.05, 0.85)
     constant, start, search = lab.constant(), None, Search(plan)
     if runner.has_deadline:
         search.scout()
     with suppress(OutOfTime):
         [start] = lab.evaluate([plan.patient.start], record=True)
 
-    stage("Trying remedies", 0.4, 0.55)
-    troubled = bool(training_trouble(lab, start, constant)) if start else None
-    plan = replace(plan, patient=replace(plan.patient, troubled=troubled))
+    runner.stage("Trying remedies", 0.4, 0.55)
+    plan = plan.knowing(bool(training_trouble(lab, start, constant, [])) if start else None)
     remedies = RemedyTrials(plan, start or constant, constant)
     if start:
         remedies.run()
 
-    stage("Searching for the best model", 0.85, 0.8)
+    runner.stage("Searching for the best model", 0.85, 0.8)
     # Trees grow beside the search, unless they would spend its budget.
     trees = causes.start_trees(plan) if plan.effort.complete and not runner.has_deadline else None
     underfit = decide(examination(start or constant, remedies.cures()))[0] == "underfit"
     search.run(underfit, remedies.helpful_doses())
 
-    stage("Blending and scoring", 1, 0.95)
+    runner.stage("Blending and scoring", 1, 0.95)
     remedied = [tested.candidate for tested in (remedies.best(), remedies.combined) if tested]
     treatment = treat(lab, [constant, *search.finalists, *remedied], start)
     refitted, extras = treatment.refit(), Extras()
     with suppress(OutOfTime):
-        best = treatment.single_candidate
-        if best.recipe:
-            extras.single_history = lab.evaluate([best.recipe], record=True)[0].history()
-        extras.drift = causes.drift(lab, start)
-        if treatment.signal:
-            selection = remedies.best("feature-selection")
-            selected = selection.candidate if selection else None
-            extras.importance = causes.importance(lab, best, selected)
-            extras.every_row = causes.every_row(plan, best)
-            extras.few_columns = causes.few_columns(plan, best, extras.importance)
-            extras.data_curve = causes.data_curve(plan, best)
+        _look_for_causes(remedies, start, treatment, extras)
         if plan.effort.complete:
-            runner.pause()
-            extras.trees = (trees or causes.start_trees(plan)).result()
-    return Results(plan, start, constant, remedies, treatment, *refitted(), extras)
+            pause()
+            predictions = (trees or causes.start_trees(plan)).result()
+            extras.trees = None if predictions is None else causes.calibrated(lab, predictions)
+    blend, single = refitted()
+    extras.judged = extras.judged or _with_held_out(plan, treatment)
+    score = _score(plan, treatment, blend, start, constant)
+    return Results(start, remedies, treatment.winner, score, extras), treatment, blend, single
+
+
+def _look_for_causes(
+    remedies: RemedyTrials, start: Candidate | None, treatment: Treatment, extras: Extras
+) -> None:
+    plan, lab, best = remedies.plan, remedies.plan.lab, treatment.winner.single
+    if best.recipe:
+        extras.single_history = lab.history(lab.evaluate([best.recipe], record=True)[0])
+    extras.drift = causes.drift(lab, start)
+    if treatment.winner.signal:
+        selection = remedies.best("feature-selection")
+        extras.importance = causes.importance(lab, best, selection.candidate if selection else None)
+        extras.judged = causes.every_row(plan, best)
+        extras.few_columns = causes.few_columns(plan, best, extras.importance)
+        extras.data_curve = causes.data_curve(plan, best)
+
+
+def _score(
+    plan: TablePlan,
+    treatment: Treatment,
+    blend: Ensemble,
+    start: Candidate | None,
+    constant: Candidate,
+) -> Score:
+    sample, data = plan.held_out, plan.lab.data
+    if sample is None:
+        return treatment.cross_fitted_score(start, constant)
+    if sample.data is data:
+        blend = treatment.blend  # With a time column, the other one has since seen these rows.
+    return treatment.held_out_score(sample, blend, start, constant, held_out_method(sample, data))
+
+
+def _with_held_out(plan: TablePlan, treatment: Treatment) -> tuple[Ints, Floats] | None:
+    """All rows that have a prediction from a model that did not train on them."""
+    lab, held_out = plan.lab, plan.held_out
+    if not held_out or held_out.data is not lab.data:
+        return None
+    predictions = treatment.winner.predictions, treatment.blend.predict(lab.data.x, held_out.rows)
+    return np.append(lab.sample.rows, held_out.rows), np.concatenate(predictions)

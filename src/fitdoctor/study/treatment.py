@@ -1,7 +1,8 @@
-"""The model that a study returns, and a score for it that no choice has seen."""
+"""The blend of networks that a study of a table returns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,15 +10,13 @@ from fitdoctor.core.arrays import Floats
 from fitdoctor.core.difference import finite
 from fitdoctor.core.evidence import Ingredient, Score
 from fitdoctor.core.folds import Split
-from fitdoctor.core.metrics import METRICS
 from fitdoctor.core.outliers import widened
-from fitdoctor.core.recipe import Recipe
-from fitdoctor.diagnosis.verdict import has_signal
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
-from fitdoctor.study.lab import Candidate, Lab, Sample
+from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.sample import Sample
+from fitdoctor.study.winner import Winner, beats_constant, for_all_rows, score_of
 
-_TAIL = 0.025
 # Averaging the fold models removes up to about this share of the gap between their validation
 # and training errors. Cross-fitting cannot see that gain, so the interval reaches down by it.
 _AVERAGING_GAIN = 0.2
@@ -34,13 +33,9 @@ class Treatment:
     lab: Lab
     blend: Ensemble
     single: Member
-    single_candidate: Candidate
-    # Out-of-fold predictions, with every choice made on the other folds.
-    blend_predictions: Floats
-    single_predictions: Floats
+    winner: Winner
     train_error: float
     ingredients: list[Ingredient]
-    signal: bool  # whether the blend beats a constant
 
     def refit(self) -> Callable[[], tuple[Ensemble, Ensemble]]:
         """Start training on all rows. The returned function waits for the blend and the single."""
@@ -49,13 +44,15 @@ class Treatment:
         members = [self.single, *(self.blend.members if lab.data.times is not None else ())]
         split = Split(np.arange(len(lab.data)), np.arange(1))
         jobs = {
-            m: lab.job(self._whole(m.recipe), split, len(lab.folds)) for m in members if m.recipe
+            m: lab.job(for_all_rows(lab, m.recipe), split, len(lab.folds))
+            for m in members
+            if m.recipe
         }
         lab.runner.start(list(jobs.values()))
 
         def fresh(member: Member) -> Member:
             if not member.recipe:
-                return replace(member, networks=[lab.runner.engine.constant(split).model])
+                return replace(member, networks=[lab.trainer.constant(split).model])
             [trial] = lab.runner.collect([jobs[member]])
             if trial and np.isfinite(trial.predictions).all():
                 return replace(member, networks=[trial.model])
@@ -67,22 +64,15 @@ class Treatment:
 
         return finish
 
-    def _whole(self, recipe: Recipe) -> Recipe:
-        """Early stopping would set rows aside again, and the folds already say when to stop."""
-        if not recipe.early_stopping or recipe.schedule != "constant":
-            return recipe
-        stops = [t.best_epoch or recipe.epochs for t in self.lab.evaluate([recipe])[0].trials]
-        return replace(recipe, early_stopping=False, epochs=round(np.median(stops)))
-
     def cross_fitted_score(self, start: Candidate | None, constant: Candidate) -> Score:
         sample = self.lab.sample
-        score = _score(sample, self.blend_predictions, CROSS_FITTED, start)
+        score = score_of(sample, self.winner.predictions, CROSS_FITTED, start)
         assert score.treated is not None and score.low is not None
         unseen_gain = _AVERAGING_GAIN * max(0.0, 1 - self.train_error / (score.treated or 1))
         return replace(
             score,
             low=score.low * (1 - unseen_gain),
-            single=finite(sample.measure(self.single_predictions).value),
+            single=finite(sample.measure(self.winner.single_predictions).value),
             constant=finite(constant.error),
         )
 
@@ -103,31 +93,11 @@ class Treatment:
             return finite(float(np.mean(errors)))
 
         return replace(
-            _score(sample, blend.predict(sample.data.x, sample.rows), method, start),
+            score_of(sample, blend.predict(sample.data.x, sample.rows), method, start),
             start=error(_member(self.lab, start)) if start and not start.diverged else None,
             single=error(self.single),
             constant=error(_member(self.lab, constant)),
         )
-
-
-def _score(sample: Sample, predictions: Floats, method: str, start: Candidate | None) -> Score:
-    level = sample.level(predictions)
-    error = level.change
-    # A sample with no miss at all still leaves room for about three.
-    high = level.high(_TAIL) if error or not sample.data.classes else 3 / len(sample.rows)
-    return Score(
-        metric=sample.metric.name,
-        start=finite(start.error) if start else None,
-        single=None,
-        treated=finite(error),
-        low=finite(level.low(_TAIL)),
-        high=finite(high),
-        start_train=finite(start.train_error) if start else None,
-        constant=None,
-        trees=None,
-        method=method,
-        start_validation=finite(start.error) if start else None,
-    )
 
 
 def _member(lab: Lab, candidate: Candidate, weight: float = 1, sharpness: float = 1) -> Member:
@@ -150,27 +120,13 @@ def _ingredients(pool: Sequence[Candidate], weights: Sequence[float]) -> list[In
     return sorted(ingredients, key=lambda ingredient: -ingredient.weight)
 
 
-def _beats_constant(lab: Lab, predictions: Floats, constant: Candidate) -> bool:
-    sample, data = lab.sample, lab.data
-    # By the loss, since a good model of a rare class may never beat a constant's accuracy.
-    by_loss = sample.difference(predictions, constant.predictions, sample.loss)
-    if data.classes:
-        return has_signal(len(predictions), by_loss)
-    medians = [np.full((len(f.score), 1), np.median(data.y[f.train])) for f in lab.folds]
-    # A few huge misses can hide a signal from squared error. Wild targets count as hit by both.
-    y, wild = data.y[sample.rows, None], data.wild_targets(sample.rows)[:, None]
-    ours, theirs = (np.where(wild, y, each) for each in (predictions, np.concatenate(medians)))
-    robust = sample.difference(ours, theirs, METRICS["mae"])
-    return has_signal(len(predictions), by_loss, robust)
-
-
 def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) -> Treatment:
     """The first candidate is the constant. The start stays unless the blend beats it."""
     unique = {each.recipe: each for each in [*candidates, start] if each and not each.diverged}
     pool, sample = list(unique.values()), lab.sample
     start_index = pool.index(start) if start in pool else None
-    blended, single = cross_fit(sample, pool, start_index)
-    signal = _beats_constant(lab, blended, candidates[0])
+    blended, single = cross_fit(sample, pool, partial(choose, sample, pool, start=start_index))
+    signal = beats_constant(lab, blended, candidates[0])
     usual = ~lab.data.wild_targets(sample.rows)
 
     def error(predictions: Floats) -> float:
@@ -179,9 +135,8 @@ def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) ->
     if start and error(start.predictions) <= error(blended):
         member, own = _member(lab, start), start.predictions
         alone, ingredients = Ensemble([member]), _ingredients([start], [1])
-        return Treatment(
-            lab, alone, member, start, own, own, start.train_error, ingredients, signal
-        )
+        winner = Winner(start, own, own, signal)
+        return Treatment(lab, alone, member, winner, start.train_error, ingredients)
 
     choice = choose(sample, pool, np.arange(len(sample.rows)), start_index)
     members = [
@@ -194,10 +149,7 @@ def treat(lab: Lab, candidates: Sequence[Candidate], start: Candidate | None) ->
         lab,
         Ensemble(members, choice.blend_sharpness),
         _member(lab, best, sharpness=choice.sharpness[choice.single]),
-        best,
-        blended,
-        single,
+        Winner(best, single, blended, signal),
         float(choice.weights @ [each.train_error for each in pool]),
         _ingredients(pool, choice.weights.tolist()),
-        signal,
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.pausing import pause
 from fitdoctor.engines.linear.design import Sample, Split
 from fitdoctor.engines.linear.grid import covariances, default_alphas, stepping_stones
 from fitdoctor.engines.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED
@@ -84,6 +85,7 @@ def _fit_sample(
     stride = GRID_SIZE if sample.loss == SQUARED and l1_ratio == 0 else STRETCH
     losses, best = np.empty(0), 0
     for start in range(0, GRID_SIZE, stride):
+        pause()
         fits = [tracer.trace(alphas[start : start + stride]) for tracer in tracers]
         scores = [
             sample.held_out_losses(test, fit.coefs, fit.intercepts)
@@ -131,6 +133,7 @@ def entry_order(
     alphas = default_alphas(SQUARED, design, 1.0, ENTRY_GRID_SIZE, 1e-3)
     entered_at, size_on_entry = np.full(x.shape[1], len(alphas)), np.zeros(x.shape[1])
     for start in range(0, len(alphas), ENTRY_STRETCH):
+        pause()
         stretch = alphas[start : start + ENTRY_STRETCH]
         coefs = np.hstack([tracer.trace(stretch).coefs for tracer in tracers])
         for step, sizes in enumerate(np.abs(coefs).max(axis=1), start):

@@ -1,0 +1,107 @@
+"""What a study needs from whatever trains its models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any, Generic
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.folds import Split, make_folds, spaced
+from fitdoctor.core.job import Job, Trained, Trial
+from fitdoctor.core.metrics import Metric, find_metric
+from fitdoctor.engines.cleaning import worst_suspects
+
+SAMPLE_ROWS = 2000  # for training errors and curves
+
+
+class Trainer(ABC, Generic[Trained]):
+    """Turns jobs on one data set into trials. It can be sent to another process."""
+
+    # Whether jobs may share a process's threads. Users' code shares global random state.
+    thread_safe = False
+    calibrates = True  # whether a factor on the logits can be built into its models
+    judge_folds = 3
+
+    def __init__(self, data: Dataset, metric: Metric) -> None:
+        self.data, self.metric = data, metric
+
+    @property
+    def loss(self) -> Metric:
+        """What training minimises, whatever the metric is."""
+        return find_metric(None, self.data.classes)
+
+    @abstractmethod
+    def run_together(self, jobs: Sequence[Job]) -> list[Trial[Trained]]:
+        """Train one of the bundles."""
+
+    @abstractmethod
+    def judge(self, recipe: Any) -> Any:
+        """The recipe whose predictions decide which labels are cleaned away for `recipe`."""
+
+    def bundles(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+        """The jobs, in groups that are faster to train together."""
+        return [[job] for job in jobs]
+
+    def work(self, job: Job) -> float:
+        """A job's cost, in any unit."""
+        return len(job.split.train)
+
+    def job_bytes(self) -> float:
+        """The memory that one job takes, where that is much."""
+        return 0
+
+    def constant(self, split: Split) -> Trial[Any]:
+        """The best guess that ignores the inputs."""
+        guess, sample = self.guess(split.train), spaced(split.train, SAMPLE_ROWS)
+        train_error = self.metric.error(self.data, sample, np.tile(guess, (len(sample), 1)))
+        return Trial(None, np.tile(guess, (len(split.score), 1)), train_error)
+
+    def guess(self, rows: Ints) -> Floats:
+        """(outputs,) the classes' shares, or the typical value."""
+        y, weights = self.data.y[rows], self.data.weights_of(rows)
+        if self.data.classes:
+            counts = np.bincount(y.astype(np.intp), weights, self.data.classes) + 0.5
+            return counts / counts.sum()
+        if self.metric.name == "mae":
+            return np.quantile(y, [0.5], weights=weights, method="inverted_cdf")
+        return np.array([np.average(y, weights=weights)])
+
+    def cleaned(self, job: Job) -> Job:
+        """The job without the training rows that its recipe's `clean` leaves out."""
+        if not job.recipe.clean:
+            return job
+        judged = self._judged(self.judge(job.recipe), job.split, job.seed)
+        removed = worst_suspects(self.data, *judged, job.recipe.clean)
+        return replace(without(job, removed), recipe=job.recipe.dosed({"clean": 0.0}))
+
+    @cached_property
+    def _judged(self) -> Any:
+        return lru_cache(16)(self._out_of_fold)
+
+    def _out_of_fold(self, recipe: Any, split: Split, seed: int) -> tuple[Ints, Floats]:
+        """Training rows, and predictions for them from models that saw only other such rows."""
+        # Judging a label is not forecasting, so later training rows may judge earlier ones.
+        inner = make_folds(replace(self.data, times=None), split.train, self.judge_folds, seed)
+        if not inner:
+            return split.train, self.constant(Split(split.train, split.train)).predictions
+        trials = [self.run_together([Job(recipe, part, seed)])[0] for part in inner]
+        rows = np.concatenate([part.score for part in inner])
+        return rows, np.concatenate([trial.predictions for trial in trials])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the caches, which each process fills for itself."""
+        kind = type(self)
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(kind, name, None), cached_property)
+        }
+
+
+def without(job: Job, removed: Ints) -> Job:
+    kept = job.split.train[~np.isin(job.split.train, removed)]
+    return replace(job, split=Split(kept, job.split.score))

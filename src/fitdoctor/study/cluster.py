@@ -1,0 +1,66 @@
+"""Runs jobs on a Dask cluster."""
+
+from typing import Any
+from uuid import uuid4
+
+from fitdoctor.core.errors import InputError, needs_extra
+from fitdoctor.engines.trainer import Trainer
+from fitdoctor.study.venues import Result, Task, Venue, awaited, perform
+
+with needs_extra("cluster", "Running on a cluster"):
+    import distributed
+
+CONNECT_SECONDS = 4
+_WORKER_SECONDS = 4
+
+
+def connect(executor: object) -> tuple[Any, bool]:
+    """A client for a scheduler's address, a cluster or a client, and whether we opened it."""
+    if isinstance(executor, distributed.cfexecutor.ClientExecutor):
+        executor = executor._client
+    if isinstance(executor, distributed.Client):
+        return executor, False
+    if not isinstance(executor, str) and not hasattr(executor, "scheduler_address"):
+        raise InputError(
+            "An executor is a Dask client, a Dask cluster or a scheduler's address such as "
+            f'"tcp://10.0.0.5:8786"; got {executor!r}. For local cores, use threads= instead.'
+        )
+    try:
+        return distributed.Client(executor, timeout=CONNECT_SECONDS, set_as_default=False), True
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {executor}: {error}. Check the address, such as "
+            "tcp://10.0.0.5:8786, and that `dask scheduler` runs there."
+        ) from error
+
+
+class Cluster(Venue):
+    """The trainer, with its data, goes to each worker once. Dask redoes a lost worker's jobs."""
+
+    def __init__(self, trainer: Trainer[Any], executor: object) -> None:
+        self._client, self._is_ours = connect(executor)
+        try:
+            self._client.wait_for_workers(1, _WORKER_SECONDS)
+        except TimeoutError as error:
+            self.close()
+            raise InputError(
+                "The Dask cluster has no workers. Start some, or wait until they have joined."
+            ) from error
+        threads = self._client.nthreads().values()
+        # One call more than can run, so that a worker need not wait for the next.
+        super().__init__(trainer, sum(threads) if trainer.thread_safe else len(threads))
+        # As a task's result, it can be made again if every worker that held it is lost.
+        self._sent = self._client.submit(_same, trainer, key=f"fitdoctor-data-{uuid4().hex}")
+
+    def call(self, task: Task[Result], argument: Any, seconds: float) -> Result:
+        key = f"fitdoctor-job-{uuid4().hex}"
+        return awaited(self._client.submit(perform, self._sent, task, argument, seconds, key=key))
+
+    def close(self) -> None:
+        self._sent = None
+        if self._is_ours:
+            self._client.close()
+
+
+def _same(trainer: Trainer[Any]) -> Trainer[Any]:
+    return trainer

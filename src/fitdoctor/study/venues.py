@@ -1,0 +1,140 @@
+"""Where jobs run: in this process, or in others beside it."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from fitdoctor.core.pausing import OutOfTime, pause, until
+from fitdoctor.engines.threads import keep_to_one_thread
+from fitdoctor.engines.trainer import Trainer
+
+Result = TypeVar("Result")
+Task = Callable[[Any, Any], Result]  # of a trainer and one argument
+
+POLL_SECONDS = 0.05
+_GRACE_SECONDS = 1.0  # for another process to notice by itself that its time is up
+_PROCESS_BYTES = 600_000_000  # an interpreter with PyTorch loaded
+_COPIES = 3  # of the trainer's bytes in a worker: as received, unpacked, and at work
+
+
+class Venue:
+    """This process's threads. Each of `slots` threads makes one call at a time."""
+
+    def __init__(self, trainer: Trainer[Any], slots: int) -> None:
+        self.trainer, self.slots = trainer, slots
+
+    def call(self, task: Task[Result], argument: Any, seconds: float) -> Result:
+        """`task(trainer, argument)`. It raises OutOfTime after about `seconds`."""
+        return task(self.trainer, argument)
+
+    def stop(self) -> None:
+        """Ask the calls under way to end."""
+
+    def close(self) -> None:
+        """Give back what was started."""
+
+
+def perform(
+    trainer: Trainer[Any],
+    task: Task[Result],
+    argument: Any,
+    seconds: float,
+    stopped: Callable[[], bool] = lambda: False,
+) -> Result | OutOfTime:
+    """A call as another process makes it. A spent budget is returned, lest it be logged there."""
+    keep_to_one_thread()
+    end = time.monotonic() + seconds
+    with until(lambda: time.monotonic() > end or stopped()), suppress(OutOfTime):
+        return task(trainer, argument)
+    return OutOfTime()
+
+
+def awaited(future: "Future[Result | OutOfTime]") -> Result:
+    """What `perform` gives in another process, unless our own time runs out first."""
+    give_up = math.inf
+    while time.monotonic() < give_up:
+        with suppress(TimeoutError):
+            if isinstance(result := future.result(POLL_SECONDS), OutOfTime):
+                raise result
+            return result
+        try:
+            pause()
+        except OutOfTime:
+            give_up = min(give_up, time.monotonic() + _GRACE_SECONDS)
+    future.cancel()
+    raise OutOfTime
+
+
+class Processes(Venue):
+    """This process runs one job at a time, and each further core gets a process of its own.
+
+    They join in when they have started. Code or data that cannot be sent to them stays here.
+    """
+
+    def __init__(self, trainer: Trainer[Any], slots: int) -> None:
+        import cloudpickle
+        import loky
+        import psutil
+
+        super().__init__(trainer, 1)
+        self._free: SimpleQueue[Any] = SimpleQueue()
+        self._free.put(None)  # this process
+        self._pools: list[Any] = []
+        self._stopped = loky.backend.get_context().Event()
+        try:
+            packed = cloudpickle.dumps(trainer)
+        except Exception:  # Users' objects refuse in every possible way.
+            return
+        each = _PROCESS_BYTES + _COPIES * len(packed) + trainer.job_bytes()
+        for _ in range(min(slots - 1, int(0.7 * psutil.virtual_memory().available / each))):
+            pool = loky.ProcessPoolExecutor(1, initializer=_prepare, initargs=(self._stopped,))
+            pool.submit(_receive, packed).add_done_callback(self._joining(pool))
+            self._pools.append(pool)
+        self.slots += len(self._pools)
+
+    def _joining(self, pool: Any) -> Callable[[Future[None]], None]:
+        return lambda started: None if started.exception() else self._free.put(pool)
+
+    def call(self, task: Task[Result], argument: Any, seconds: float) -> Result:
+        end = time.monotonic() + seconds
+        while True:
+            pause()
+            with suppress(Empty):
+                pool = self._free.get(timeout=POLL_SECONDS)
+                break
+        try:
+            if pool is None:
+                return task(self.trainer, argument)
+            return awaited(pool.submit(_perform_received, task, argument, end - time.monotonic()))
+        finally:
+            self._free.put(pool)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.shutdown(kill_workers=True)
+
+
+_received: dict[str, Any] = {}  # in a worker process
+
+
+def _prepare(stopped: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process of a terminal.
+    _received["stopped"] = stopped
+
+
+def _receive(packed: bytes) -> None:
+    import cloudpickle
+
+    _received["trainer"] = cloudpickle.loads(packed)
+
+
+def _perform_received(task: Task[Result], argument: Any, seconds: float) -> Result | OutOfTime:
+    return perform(_received["trainer"], task, argument, seconds, _received["stopped"].is_set)
