@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,13 @@ class Curve:
     def __len__(self) -> int:
         return len(self.values)
 
+    def __getitem__(self, chosen: Flags | Ints | slice) -> "Curve":
+        return Curve(self.steps[chosen], self.values[chosen])
+
+    @property
+    def finite(self) -> "Curve":
+        return self[np.isfinite(self.values)]
+
 
 @dataclass(frozen=True, eq=False)
 class MetricCurve:
@@ -36,6 +43,7 @@ class MetricCurve:
     curve: Curve
     higher_is_better: bool
     chance: float | None = None  # what guessing would score, where that is known
+    classifies: bool = True  # false for a score such as R², which says nothing of confidence
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Findings from the curves of one model's training."""
 
 import math
+from typing import Any
 
 from fitdoctor.core.evidence import Finding, History
 from fitdoctor.diagnosis import thresholds as limit
@@ -17,12 +18,17 @@ def divergence(history: History, constant: float, failed: bool) -> Finding | Non
     if not (failed or (blew_up and errors[-1] > limit.STALLED * constant)):
         return None
     epoch = history.steps[errors.index(worst)]
-    ending = "was no longer a finite number" if math.isinf(worst) else f"reached {worst:.3g}"
+    evidence = {"epoch": epoch, "first_error": history.train[0], "last_error": history.train[-1]}
+    cause = "The steps were too large; the data is not at fault."
+    return diverged(f"epoch {epoch}", "training error", worst, cause, evidence)
+
+
+def diverged(when: str, what: str, value: float, cause: str, evidence: dict[str, Any]) -> Finding:
+    ending = f"reached {value:.3g}" if math.isfinite(value) else "was no longer a finite number"
     return Finding(
         "diverged",
-        f"Training diverged: by epoch {epoch} the training error {ending}. "
-        "The steps were too large; the data is not at fault.",
-        {"epoch": epoch, "first_error": history.train[0], "last_error": history.train[-1]},
+        f"Training diverged: by {when} the {what} {ending}. {cause}",
+        evidence,
         "Lower the learning rate, or clip the gradients.",
     )
 
@@ -78,15 +84,29 @@ def overconfidence(history: History) -> Finding | None:
     if history.metric != "log_loss" or not history.best_step or not best or last is None:
         return None
     then, now = history.mistakes[history.steps.index(history.best_step)], history.mistakes[-1]
-    if then is None or now is None:
+    if then is None or now is None or not holds(1 - then, 1 - now):
         return None
-    if last < (1 + limit.OVERCONFIDENT_RISE) * best or now > then + limit.ACCURACY_KEPT:
+    advice = "Stop early, or calibrate its probabilities, as the search does for its own models."
+    return overconfident(history, "The start", "accuracy", 1 - then, 1 - now, advice)
+
+
+def holds(then: float, now: float) -> bool:
+    """Whether a score such as accuracy is as good now as it was then."""
+    return then - now <= limit.ACCURACY_KEPT
+
+
+def overconfident(
+    history: History, who: str, score: str, then: float, now: float, advice: str
+) -> Finding | None:
+    """For a score that holds: it was `then` at the best step, and is `now` at the end."""
+    best, last = history.best_value, history.last_value
+    if best is None or last is None or last - best < limit.OVERCONFIDENT_RISE * abs(best):
         return None
     return Finding(
         "overconfident",
-        f"The start grows overconfident: after epoch {history.best_step} its validation log loss "
-        f"rises from {best:.3g} to {last:.3g}, while accuracy holds ({1 - then:.1%}, then "
-        f"{1 - now:.1%}).",
-        {"best_step": history.best_step, "accuracy_at_best": 1 - then, "last_accuracy": 1 - now},
-        "Stop early, or calibrate its probabilities, as the search does for its own models.",
+        f"{who} grows overconfident: after {history.unit} {history.best_step} its validation "
+        f"{history.metric.replace('_', ' ')} rises from {best:.3g} to {last:.3g}, while {score} "
+        f"holds ({then:.1%}, then {now:.1%}).",
+        {"best_step": history.best_step, "accuracy_at_best": then, "last_accuracy": now},
+        advice,
     )
