@@ -187,12 +187,13 @@ def log(length=5000):
     validation = 0.5 + 1.8 * np.exp(-7 * checks / length) + 0.6 * (checks / length) ** 2
     best = int(checks[validation.argmin()]), float(validation.min()), float(validation[-1])
     curves = checks.tolist(), train.tolist(), validation.tolist()
+    mistakes = (0.12 + 0.6 * np.exp(-9 * checks / length)).tolist()
     series = {"train": "train/loss", "validation": "eval/loss"}
     return Evidence(
         "overfit",
         "Validation loss rose for the second half of the run.",
         f"Use the checkpoint of step {best[0]:,}.",
-        history=History("loss", *curves, *best, [], unit="step", train_steps=steps.tolist()),
+        history=History("loss", *curves, *best, [], mistakes, "step", steps.tolist()),
         subject="log",
         run=Run("runs/version_3/metrics.csv", "Lightning CSV", series, ["Joined 2 restarts."]),
     )
@@ -206,7 +207,7 @@ def training_only():
 
 def live(count=6, fading=0.25):
     names = [f"blocks.{n}.mlp.fc" for n in range(count)]
-    return replace(log(2000), subject="live", run=Run("", "live"), flow=flow(names, fading))
+    return replace(log(2000), subject="live", run=Run("Net", "live"), flow=flow(names, fading))
 
 
 def underfit():

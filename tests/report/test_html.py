@@ -1,30 +1,13 @@
 import re
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import pytest
 from report.examples import EXAMPLES, named
+from report.reading import Page
 
 from fitdoctor.core.recipe import Recipe
-from fitdoctor.report.html import page
 
 OVERFIT = EXAMPLES["overfit"]
-
-
-class Page(HTMLParser):
-    def __init__(self, evidence):
-        super().__init__()
-        self.source, self.tags, self.attributes, self.texts = page(evidence), [], [], []
-        self.feed(self.source)
-        self.text = " ".join(" ".join(self.texts).split())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        if self.tags[-1:] != ["style"]:
-            self.texts.append(data)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -1,25 +1,13 @@
-import io
 from dataclasses import replace
 
 import pytest
 from report.examples import EXAMPLES
+from report.reading import lines, prose
 from rich.cells import cell_len
-from rich.console import Console
 
 from fitdoctor.core.evidence import Effect, Finding
-from fitdoctor.report.terminal import summary
 
 OVERFIT = EXAMPLES["overfit"]
-
-
-def lines(evidence):
-    console = Console(file=io.StringIO(), width=80, color_system=None)
-    console.print(summary(evidence))
-    return console.file.getvalue().splitlines()
-
-
-def prose(evidence):
-    return " ".join(" ".join(lines(evidence)).split())
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -89,5 +89,5 @@ def teach(name: str, given: Mapping[str, float]) -> "Lesson":
             raise InputError(f"In the lesson {key}, --{knob} is {knobs[knob]}; got {value}.")
     settings = {knob: given.get(knob, about.default) for knob, about in knobs.items()}
     lesson = import_module(f"{__name__}.{key.replace('-', '_')}").lesson(**settings)
-    options = {f"--{knob} {settings[knob]}": str(about) for knob, about in knobs.items()}
-    return replace(lesson, name=key, question=TOPICS[key].question, options=options)
+    typed = {f"--{knob} {settings[knob]}": str(about) for knob, about in knobs.items()}
+    return replace(lesson, name=key, question=TOPICS[key].question, options=typed)

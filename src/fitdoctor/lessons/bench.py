@@ -18,7 +18,7 @@ COLUMNS, TELLING_COLUMNS = 30, 4
 EAGER = Recipe(epochs=40, batch_size=32)  # it overfits `noisy_table`
 
 
-def trajectory(layers: list[Layer], recipe: Recipe, x: Floats, y: Floats) -> list[list[Layer]]:
+def trajectory(layers: Sequence[Layer], recipe: Recipe, x: Floats, y: Floats) -> list[list[Layer]]:
     """The layers before training and after each epoch, with inputs and target left unscaled."""
     descent, states = _descent(layers, recipe, x, y, seed=0), []
     for epoch in range(recipe.epochs + 1):
@@ -28,22 +28,22 @@ def trajectory(layers: list[Layer], recipe: Recipe, x: Floats, y: Floats) -> lis
 
 
 def gradients(
-    layers: list[Layer], recipe: Recipe, x: Floats, y: Floats, seed: int
+    layers: Sequence[Layer], recipe: Recipe, x: Floats, y: Floats, seed: int
 ) -> list[list[Layer]]:
     """The gradients of each epoch's last step, with the weights put back after every epoch."""
     descent, found = _descent(layers, recipe, x, y, seed), []
-    start = descent.learner.parameters.copy()
+    start = descent.snapshot()
     for epoch in range(1, recipe.epochs + 1):
         descent.run_to(epoch)
         found.append(layout.layers_in(descent.learner.gradients.copy(), descent.packed.shape))
-        descent.learner.parameters[:] = start
+        descent.restore(start)
     return found
 
 
-def _descent(layers: list[Layer], recipe: Recipe, x: Floats, y: Floats, seed: int) -> Descent:
+def _descent(layers: Sequence[Layer], recipe: Recipe, x: Floats, y: Floats, seed: int) -> Descent:
     width = x.shape[1]
     data = Dataset(x.astype(np.float32), np.zeros(width, np.intp), ("",) * width, y)
-    network = Network(pass_through(np.ones(width, np.float32)), layers)
+    network = Network(pass_through(np.ones(width, np.float32)), list(layers))
     return Descent(network, recipe, data, np.arange(len(y)), seed, pause=lambda: None)
 
 

@@ -84,7 +84,7 @@ def _masks(steps: Steps, rate: float) -> Part:
         "",
         ("dropped", "kept"),
     )
-    sizes = np.abs(steps.incoming), np.abs(steps.outgoing)
+    incoming, outgoing = np.abs(steps.incoming), np.abs(steps.outgoing)
     return Part(
         "A new mask at every step",
         f"A layer of {UNITS} units runs for {STEPS:,} steps. At each, every unit is dropped with "
@@ -92,7 +92,7 @@ def _masks(steps: Steps, rate: float) -> Part:
         [
             ("Units", "Share", "Largest gradient in", "Largest gradient out"),
             *(
-                (name, f"{which.mean():.1%}", *(float(size[which].max()) for size in sizes))
+                (name, f"{which.mean():.1%}", incoming[which].max(), outgoing[which].max())
                 for name, which in (("dropped", dropped), ("kept", steps.kept))
             ),
         ],

@@ -26,7 +26,7 @@ CHANCE = 0.9  # the share of mistakes, among ten digits
 
 def chain(weight: float, layers: int) -> Floats:
     """The output's gradient by what enters each layer, in a chain of single weights."""
-    return np.cumprod(np.full(layers, weight))[::-1]
+    return np.cumprod(np.full(layers, weight, float))[::-1]
 
 
 def deep_networks(layers: int, seed: int) -> pd.DataFrame:

@@ -42,7 +42,7 @@ def by_remedy(rows: int, noise: float, seed: int, columns: int) -> pd.DataFrame:
 
 def lesson(rows: int, noise: float, seed: int) -> Lesson:
     choices = by_columns(rows, noise, seed)
-    columns = int(choices["cv_loss"].idxmin())
+    columns = COUNTS[int(choices["cv_loss"].argmin())]
     results = by_remedy(rows, noise, seed, columns)
     return Lesson(
         "A penalty is not the only cure. You can stop before the model learns the noise, blur "
@@ -82,7 +82,7 @@ def _stopping(history: History, rows: int, noise: float) -> Part:
 def _choosing(choices: pd.DataFrame, columns: int) -> Part:
     train, validation = choices["train_loss"], choices["cv_loss"]
     points = [Point(count, train[count], validation[count]) for count in COUNTS]
-    flattered = int(train.idxmin())
+    flattered = COUNTS[int(train.argmin())]
     caption = f"Validation error is lowest with {columns} of the {COLUMNS} columns."
     mark = Mark("lowest", columns, validation[columns])
     return Part(
@@ -116,7 +116,7 @@ def _comparing(results: pd.DataFrame, columns: int, noise: float) -> Part:
     loss, mistakes = results["cv_loss"], results["mistakes"]
     alone = results.drop([NO_REMEDY, TOGETHER])
     series = [
-        Series(name, f"hue-{n - 1}" if n else "train", history.steps, history.validation)
+        Series(str(name), f"hue-{n - 1}" if n else "train", history.steps, history.validation)
         for n, (name, history) in enumerate(
             results["history"].drop(["early stopping", TOGETHER]).items()
         )

@@ -181,7 +181,7 @@ def _shape_chart(name: str, met: Meeting) -> Chart:
     touching = math.sqrt(_loss(met.penalised))
     shape = met.budget * _border(NORMS[name], 80)
     series = [
-        Series("allowed", STYLES[name], *shape.T.tolist(), drawn="area"),
+        Series("allowed", STYLES[name], shape[:, 0].tolist(), shape[:, 1].tolist(), "area"),
         *(
             Series("", "faint", *(FREE + size * touching * ring).T.tolist())
             for size in (0.5, 1.5, 2)

@@ -154,7 +154,8 @@ class Chart:
         # The sparsest series chooses the rows, or it might have a number in none of them.
         positions = sorted({position for column in columns for position in column})
         if len(positions) > MOST_TABLE_ROWS:
-            positions = sorted(min(columns, key=len))
+            sparsest: dict[float, float | None] = min(columns, key=len)
+            positions = sorted(sparsest)
         shown = [positions[n] for n in evenly(len(positions), MOST_TABLE_ROWS)]
         return [(at, *(column.get(at, "") for column in columns)) for at in shown]
 

@@ -1,8 +1,10 @@
 """Pictures of training as it went: the losses, the stopping point and other scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fitdoctor.core.evidence import Evidence, History
+from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN
 from fitdoctor.report import wording
 from fitdoctor.report.charts import (
     Axis,
@@ -29,8 +31,10 @@ def training_charts(evidence: Evidence) -> list[Chart]:
     first = f"Before: {kind.start}" if evidence.score else f"Training and validation {kind.error}"
     named = {first: evidence.history, f"After: {kind.best}": evidence.treated_history}
     charts = history_charts({title: history for title, history in named.items() if history}, kind)
+    if evidence.verdict == "improving":  # the lowest reading so far is no reason to stop
+        charts = [replace(chart, rule=None) for chart in charts]
     if evidence.history and not evidence.score:
-        charts += _score_charts(evidence.history)
+        charts += filter(None, [_mistakes_chart(evidence.history)])
     return charts
 
 
@@ -62,11 +66,12 @@ def _history_chart(title: str, history: History, kind: Kind, x: Axis, y: Axis) -
     if not sentences:
         sentences = [_training_story(curves[0], history, kind)]
     if (highest := max(known([*history.train, *history.validation]), default=0)) > y.high:
-        sentences.append(f"The curves start above the picture, at up to {number(highest)}.")
+        sentences.append(f"Values of up to {number(highest)} lie above the picture.")
     mark = rule = None
     if history.best_step is not None and history.best_value is not None:
         mark = Mark("lowest", history.best_step, history.best_value)
-        if history.best_step < history.steps[-1]:
+        last = history.last_value
+        if last is None or last - mark.y > NEGLIGIBLE_GAIN * abs(mark.y):
             rule = Rule("best place to stop", history.best_step, shades=True)
     metric = wording.metric(history.metric)
     return Chart(title, " ".join(sentences), history.unit, metric, x, y, series, mark, rule)
@@ -98,8 +103,22 @@ def _training_story(train: Series, history: History, kind: Kind) -> str:
     return f"{story}. With no validation {kind.error}, overfitting would not show."
 
 
-def _score_charts(history: History) -> list[Chart]:
-    return []
+def _mistakes_chart(history: History) -> Chart | None:
+    """Loss can rise while no more answers are wrong."""
+    steps = zip(history.steps, history.mistakes, strict=False)
+    shares = {step: share for step, share in steps if share is not None}
+    if len(shares) < 2:
+        return None
+    best, last = min(shares, key=shares.__getitem__), max(shares)
+    caption = (
+        f"The share of wrong answers was lowest, {shares[best]:.1%}, at {moment(history, best)}"
+    )
+    caption += ", the last." if best == last else f", and {shares[last]:.1%} at the end."
+    percents = [100 * share for share in shares.values()]
+    series = [Series("validation", "validation", list(shares), percents)]
+    x, y = _time_axis([history]), linear_axis(percents)
+    mark = Mark("lowest", best, 100 * shares[best])
+    return Chart("Wrong answers", caption, history.unit, "percent", x, y, series, mark)
 
 
 def _time_axis(histories: Sequence[History]) -> Axis:

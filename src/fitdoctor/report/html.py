@@ -30,7 +30,7 @@ def _as_text(value: object) -> Markup:
     """Hebrew or Arabic is set apart, or it would drag the numbers beside it out of order."""
     if isinstance(value, Markup):
         return value
-    return Markup(_RIGHT_TO_LEFT_PHRASE.sub(r"<bdi>\g<0></bdi>", _plain(value)))
+    return Markup(_RIGHT_TO_LEFT_PHRASE.sub(r"<bdi>\g<0></bdi>", str(_plain(value))))
 
 
 def _plain(value: object) -> Markup:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from fitdoctor.core.evidence import Evidence, Subject, Verdict
 
-HEADLINES: dict[Verdict, tuple[str, str]] = {
+_HEADLINES: dict[Verdict, tuple[str, str]] = {
     "overfit": (
         "The model overfits",
         "It learns quirks of its training data that do not hold for new data.",
@@ -47,11 +47,12 @@ _RUN = Kind(
     example="example",
     headlines={
         "good": ("Training looks healthy", "The curves show no overfitting and no breakdown."),
-        "unstable": ("Training is unstable", "Something breaks down that keeps it from learning."),
+        "underfit": ("The model underfits", "It has not learned the pattern in the data."),
+        "no-signal": ("No signal was found", "On new data the model does no better than guessing."),
         "unknown": ("The curves cannot tell", "What was recorded fits more than one explanation."),
     },
 )
-_ONE_BATCH = "One batch can show a broken network, but not how well a sound one will learn."
+_FAULTY_BATCH = "This batch shows a fault", "Part of the network, or its loss, is not working."
 _KINDS: dict[Subject, Kind] = {
     "table": Kind(""),
     "estimator": _ESTIMATOR,
@@ -59,8 +60,10 @@ _KINDS: dict[Subject, Kind] = {
     "batch": Kind(
         "a checkup on one batch",
         headlines={
-            "good": ("No fault shows on this batch", _ONE_BATCH),
-            "unknown": ("This batch gives no verdict", _ONE_BATCH),
+            "unknown": (
+                "No fault shows on this batch",
+                "The checkup looked for the faults that keep a network from learning.",
+            ),
             "unstable": (
                 "The network will not train properly",
                 "The signal that it learns from does not reach every layer intact.",
@@ -78,4 +81,6 @@ def kind_of(evidence: Evidence) -> Kind:
 
 def headline(evidence: Evidence) -> tuple[str, str]:
     """The verdict as a title, and its meaning for a newcomer."""
-    return (HEADLINES | kind_of(evidence).headlines)[evidence.verdict]
+    if evidence.subject == "batch" and evidence.verdict == "unknown" and evidence.findings:
+        return _FAULTY_BATCH
+    return (_HEADLINES | kind_of(evidence).headlines)[evidence.verdict]

@@ -1,6 +1,6 @@
 """Pictures of a network's layers: on one batch, and as training goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from fitdoctor.core.evidence import Evidence, History
@@ -20,12 +20,16 @@ from fitdoctor.report.wording import counted, number, shortened, words
 
 MOST_GRID_ROWS = 24
 MOST_GRID_COLUMNS = 48
-ACROSS_LAYERS = "layer, from the input"
+ACROSS_LAYERS = "layers, counted from the input"
 
 
 def label(layer: LayerReading) -> str:
     """The layers of a `Sequential` are named by number, which alone says little."""
-    return f"{shortened(layer.name)} ({shortened(layer.kind)})" if layer.name else layer.kind
+    return f"{_named(layer.name)} ({shortened(layer.kind)})" if layer.name else layer.kind
+
+
+def _named(name: str) -> str:
+    return f"layer '{name}'" if name.isdigit() else shortened(name)
 
 
 def notable(layers: Sequence[LayerReading], most: int) -> list[LayerReading]:
@@ -52,7 +56,7 @@ def batch_story(layers: Sequence[LayerReading]) -> str:
 def layer_pictures(evidence: Evidence) -> list[Chart | Grid]:
     pictures: list[Chart | Grid] = []
     if len(evidence.layers) > 2:
-        pictures += _batch_charts(evidence.layers)
+        pictures += _batch_charts(evidence)
     if evidence.flow and evidence.flow.layers:
         pictures += flow_pictures(evidence.flow, "step")
     elif evidence.history and not evidence.layers:
@@ -72,7 +76,7 @@ def flow_story(flow: Flow, unit: str) -> str:
     if not readings:
         return "No gradient could be measured."
     step, sizes = readings[-1]
-    return _ends(f"At {unit} {step:,} the gradient's size was", flow.layers, sizes)
+    return _ends(f"At {unit} {step:,} the gradient's size was", map(_named, flow.layers), sizes)
 
 
 def flow_pictures(flow: Flow, unit: str) -> list[Chart | Grid]:
@@ -85,7 +89,9 @@ def flow_pictures(flow: Flow, unit: str) -> list[Chart | Grid]:
     ]
     if updates:
         step, sizes = updates[-1]
-        story = _ends(f"At {unit} {step:,} the weights moved by a share of", flow.layers, sizes)
+        story = _ends(
+            f"At {unit} {step:,} the weights moved by a share of", map(_named, flow.layers), sizes
+        )
         series = _early_and_late(updates, unit)
         pictures.append(layer_chart("Update size by layer", story, "update / weights", series))
     if len(gradients) > 2:
@@ -101,7 +107,8 @@ def layer_chart(title: str, caption: str, y_label: str, series: Sequence[Series]
     return Chart(title, caption, ACROSS_LAYERS, y_label, x, log_axis(values), series)
 
 
-def _batch_charts(layers: Sequence[LayerReading]) -> list[Chart]:
+def _batch_charts(evidence: Evidence) -> list[Chart]:
+    layers, blamed = evidence.layers, [found.evidence.get("layer") for found in evidence.findings]
     names, charts = list(map(label, layers)), []
     for title, noun, sizes in (
         ("Forward: output size by layer", "output", [layer.activation for layer in layers]),
@@ -112,11 +119,8 @@ def _batch_charts(layers: Sequence[LayerReading]) -> list[Chart]:
             continue
         line = Series(noun, "late", list(measured), list(measured.values()))
         chart = layer_chart(title, _ends(f"The {noun}'s size is", names, sizes), "size", [line])
-        flagged = [n for n in measured if layers[n - 1].status]
-        if flagged and noun == "gradient":
-            at = flagged[-1]  # where a gradient, travelling backward, meets trouble first
-            name = f"{words(layers[at - 1].status)}: {names[at - 1]}"
-            chart = replace(chart, mark=Mark(name, at, measured[at]))
+        if at := next((n for n in measured if layers[n - 1].name in blamed), None):
+            chart = replace(chart, mark=Mark(f"trouble at {names[at - 1]}", at, measured[at]))
         charts.append(chart)
     return charts
 
@@ -137,7 +141,7 @@ def _flow_grid(flow: Flow, unit: str) -> Grid:
         if size is not None
     ]
     least, most = (
-        f"{number(size)}, in {shortened(name)} at {unit} {step:,}"
+        f"{number(size)}, in {_named(name)} at {unit} {step:,}"
         for size, step, name in (min(everything), max(everything))
     )
     caption = f"The smallest gradient was {least}; the largest was {most}."
@@ -168,9 +172,9 @@ def _early_and_late(readings: Sequence[tuple[int, Values]], unit: str) -> list[S
     ]
 
 
-def _ends(opening: str, names: Sequence[str], sizes: Values) -> str:
+def _ends(opening: str, names: Iterable[str], sizes: Values) -> str:
     measured = [
-        f"{number(size)} in {shortened(name, 60)}"
+        f"{number(size)} in {name}"
         for name, size in zip(names, sizes, strict=True)
         if size is not None
     ]

@@ -130,7 +130,8 @@ def dropped_subject(dropped: Dropped) -> str:
 
 
 def run_line(run: Run) -> str:
-    return f"{shortened(run.name, 60)} ({run.format})" if run.name else run.format
+    source = f" ({run.format})" if run.format not in ("live", run.name) else ""
+    return shortened(run.name, 60) + source
 
 
 def moment(history: History, step: float) -> str:
