@@ -1,0 +1,79 @@
+"""The Python doors to a run that is already recorded: its curves, or its logs."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.runs import Run, RunCurves
+from fitdoctor.diagnosis.runs import judge_run
+from fitdoctor.logs.arrays import curves_from
+from fitdoctor.logs.choice import Wanted
+from fitdoctor.logs.read import read_runs
+from fitdoctor.report.report import Report
+
+
+def diagnose(
+    train_loss: Any,
+    val_loss: Any = None,
+    *,
+    steps: Any = None,
+    train_steps: Any = None,
+    metrics: Mapping[str, Any] | None = None,
+    chance: float | None = None,
+    target_loss: float | None = None,
+    unit: str = "epoch",
+) -> Report:
+    """The verdict on a run, from its losses in order.
+
+    `steps` says when each validation loss was measured; by default they count from 0. A training
+    loss of another length is spread over the same span, unless `train_steps` places it.
+    `metrics` holds validation scores by name, the one that matters most first. A name that is not
+    a usual one needs ":max" or ":min" after it. `chance` is what guessing scores on that first
+    metric, and `target_loss` a validation loss known to be within reach: either can show
+    underfitting.
+    """
+    curves = curves_from(train_loss, val_loss, steps, train_steps, metrics or {}, unit)
+    if chance is not None and not curves.metrics:
+        raise InputError("chance is a level of a metric. Give the metric too, in metrics.")
+    series = {"train": "train_loss"} if len(curves.train) else {}
+    series |= {"validation": "val_loss"} if len(curves.validation) else {}
+    series |= {"metric": curves.metrics[0].name} if curves.metrics else {}
+    return _report(curves, Run("run", "arrays", series), chance, target_loss)
+
+
+def diagnose_logs(
+    path: str | os.PathLike[str],
+    *,
+    train_loss: str | None = None,
+    val_loss: str | None = None,
+    metric: str | None = None,
+    chance: float | None = None,
+    target_loss: float | None = None,
+    on_skip: Callable[[str], None] | None = None,
+) -> list[Report]:
+    """A report on each run in a log, or in a folder and all below it.
+
+    `train_loss`, `val_loss` and `metric` name series in place of those that would be chosen.
+    `chance` and `target_loss` are as in `diagnose`. A log that is passed over is told to
+    `on_skip`, or else raises a warning.
+    """
+    skip = on_skip or (lambda message: warnings.warn(message, stacklevel=4))
+    runs = read_runs(path, Wanted(train_loss, val_loss, metric), skip)
+    if chance is not None and not any(found.curves.metrics for found in runs):
+        raise InputError("The chance level is of a metric, and none was found. Name the metric.")
+    return [_report(found.curves, found.run, chance, target_loss) for found in runs]
+
+
+def _report(curves: RunCurves, run: Run, chance: float | None, target: float | None) -> Report:
+    for name, value in ("chance level", chance), ("target loss", target):
+        if value is not None and not math.isfinite(value):
+            raise InputError(f"The {name} must be a finite number; got {value}.")
+    if chance is not None:
+        curves = replace(
+            curves, metrics=tuple(replace(m, chance=chance) for m in curves.metrics[:1])
+        )
+    return Report(judge_run(replace(curves, target_loss=target), run))

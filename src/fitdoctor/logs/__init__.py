@@ -1,0 +1,1 @@
+"""Training logs in, curves out. `read.py` is the outline."""

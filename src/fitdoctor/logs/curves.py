@@ -1,0 +1,139 @@
+"""Turns a log's chosen series into curves: one set for each fit that the log holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats, Ints
+from fitdoctor.core.runs import Curve, MetricCurve, Run, RunCurves
+from fitdoctor.logs import names, sheets
+from fitdoctor.logs.choice import Choice
+from fitdoctor.logs.log import Log, Series
+from fitdoctor.logs.restarts import fresh_starts, in_order
+
+_NOTHING = Series(np.empty(0, np.intp), np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    path: Path
+    run: Run  # its name is only what tells it from other runs at the same path
+    curves: RunCurves
+
+
+def runs_in(log: Log, choice: Choice) -> Iterator[Found]:
+    notes = [*log.notes, *choice.notes]
+    train, validation = _summed(log, choice.train), _summed(log, choice.validation)
+    train, validation = _without_fillers(log, train, validation)
+    train = _with_hidden_nan(log, train, validation, notes)
+    unit, clock = _clock(log, train, validation, notes)
+    cuts = fresh_starts(clock, train.rows, validation.rows, log.headers)
+    for number, (start, end) in enumerate(pairwise([0, *cuts, len(clock)]), 1):
+        curves, replaced = [], []
+        for series in train, validation, log.series.get(choice.metric or "", _NOTHING):
+            part = slice(*np.searchsorted(series.rows, [start, end]))
+            whole = Curve(clock[series.rows[part]], series.values[part])
+            curves.append(in_order(whole))
+            replaced.append(len(whole) - len(curves[-1]))
+        used = [" + ".join(choice.train), " + ".join(choice.validation), choice.metric or ""]
+        roles = zip(["train", "validation", "metric"], used, curves, strict=True)
+        name = log.label + f" (fit {number} of {len(cuts) + 1})" * bool(cuts)
+        run = Run(name.strip(), log.format, {r: n for r, n, curve in roles if len(curve)}, [*notes])
+        if count := replaced[1] or replaced[0]:
+            run.notes.append(f"The run was resumed, and later readings replace {count:,} earlier.")
+        metrics = (metric_curve(used[2], curves[2], choice.higher_is_better),) * bool(
+            len(curves[2])
+        )
+        yield Found(log.path, run, RunCurves(curves[0], curves[1], metrics, unit))
+
+
+def metric_curve(name: str, curve: Curve, higher_is_better: bool) -> MetricCurve:
+    spelled = set(names.words(name))
+    ranks = spelled & {"auc", "auroc"} and not spelled & {"pr", "precision"}
+    chance = 0.5 if ranks else 0.0 if spelled & {"r2", "kappa", "mcc"} else None
+    return MetricCurve(name, curve, higher_is_better, chance, names.classifies(name))
+
+
+def _summed(log: Log, parts: list[str]) -> Series:
+    total, *rest = [log.series[name] for name in parts] or [_NOTHING]
+    for part in rest:
+        count = min(len(total.rows), len(part.rows))
+        mine, theirs = np.arange(count), np.arange(count)
+        # In a store that keeps series apart, the parts share steps, not rows.
+        steps = (
+            np.arange(max(total.rows[-1:].sum(), part.rows[-1]) + 1)
+            if log.steps is None
+            else log.steps
+        )
+        if not np.array_equal(steps[total.rows[:count]], steps[part.rows[:count]]):
+            _, mine, theirs = np.intersect1d(
+                steps[total.rows], steps[part.rows], return_indices=True
+            )
+            mine, theirs = np.sort(mine), theirs[np.argsort(mine)]
+        with np.errstate(all="ignore"):
+            total = Series(total.rows[mine], total.values[mine] + part.values[theirs])
+    return total
+
+
+def _without_fillers(log: Log, train: Series, validation: Series) -> tuple[Series, Series]:
+    """Some loggers write NaN or zero for a loss that was not measured."""
+    if log.format == sheets.ULTRALYTICS:
+        return train, validation.where(validation.values != 0)
+    trained, validated = (s.where(~np.isnan(s.values)) for s in (train, validation))
+    padded = np.isin(train.rows, validated.rows) & np.isnan(train.values)
+    if not padded.any() or not len(trained.rows) or np.isin(trained.rows, validated.rows).any():
+        return train, validation
+    # The two take turns. Rows with neither are a failure if they last, and are not one summary.
+    neither = (train.rows > trained.rows[-1]) & ~padded
+    return train.where(~np.isnan(train.values) | (neither & (neither.sum() > 1))), validated
+
+
+def _with_hidden_nan(log: Log, train: Series, validation: Series, notes: list[str]) -> Series:
+    """Hugging Face's Trainer logs a loss of NaN as 0, and pandas writes it as an empty cell."""
+    for name, norms in log.series.items():
+        if "grad norm" in names.plain(name) and len(norms.rows) == len(train.rows):
+            hidden = (train.values == 0) & np.isnan(norms.values)
+            if hidden.any():
+                notes.append("A loss of 0 beside a gradient of NaN was read as NaN.")
+                return Series(train.rows, np.where(hidden, np.nan, train.values))
+    if log.epochs is None or log.format == sheets.WANDB or not len(train.rows):
+        return train
+    rows = np.arange(len(log.epochs))
+    blank = rows[len(train.rows) :]
+    dense = train.rows[-1] == len(train.rows) - 1 and not np.isin(validation.rows, blank).any()
+    if dense and len(blank) > 1 and (np.diff(log.epochs[blank[0] - 1 :]) > 0).all():
+        notes.append("The epochs go on with empty losses, which were read as NaN.")
+        return Series(rows, np.append(train.values, np.full(len(blank), np.nan)))
+    return train
+
+
+def _clock(log: Log, train: Series, validation: Series, notes: list[str]) -> tuple[str, Ints]:
+    """Epochs where they tell the validations apart, else steps, else the rows' own order."""
+    lead = validation.rows if len(validation.rows) else train.rows
+    epochs, steps = log.epochs, log.steps
+    if steps is not None and epochs is not None:
+        turns = np.diff(epochs[train.rows]) > 0
+        if turns.any() and (np.diff(steps[train.rows])[turns] <= 0).mean() > 0.5:
+            steps = None  # it counts within an epoch
+    if steps is not None and len(lead) > 1 and np.ptp(steps[lead]) == 0:
+        steps = None
+    if epochs is not None and (epochs[lead] % 1 == 0).all():
+        moves = np.diff(epochs[lead]) != 0
+        if moves.sum() >= 0.75 * len(moves) or (steps is None and moves.any()):
+            return "epoch", _whole(epochs)
+    if steps is not None:
+        return "step", _whole(steps)
+    length = max(series.rows[-1] for series in log.series.values()) + 1
+    rows = np.arange(max(length, train.rows[-1:].sum() + 1))
+    if epochs is None and np.array_equal(lead, rows[: len(lead)]):
+        notes.append("There is no epoch or step, so epochs were counted from 0.")
+        return "epoch", rows
+    notes.append("There is no whole epoch or step, so readings were counted from 1.")
+    return "reading", np.searchsorted(lead, rows) + 1
+
+
+def _whole(clock: Floats) -> Ints:
+    return np.ceil(clock).astype(np.int64)

@@ -1,0 +1,126 @@
+"""Across files: a run stored twice counts once, and one that goes on elsewhere is joined."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fitdoctor.core.runs import Curve
+from fitdoctor.logs import sheets
+from fitdoctor.logs.curves import Found
+
+_ROUNDING = {"rtol": 1e-3, "atol": 6e-5}  # some formats keep four decimals
+_SEAM = 0.25  # how far the loss may differ where one run takes over from another
+
+
+def without_copies(runs: list[Found]) -> list[Found]:
+    kept: list[Found] = []
+    for found in sorted(runs, key=_fullness, reverse=True):
+        original = next((other for other in kept if _is_copy(found, other)), None)
+        if original is None:
+            kept.append(found)
+        elif found.run.format != original.run.format:
+            note = f"The same run is also stored as {found.run.format}."
+            original.run.notes.extend({note} - {*original.run.notes})
+    return [found for found in runs if found in kept]
+
+
+def _fullness(found: Found) -> tuple[int, bool, int]:
+    whole = found.run.format != "TensorBoard" and "console" not in found.run.format
+    return len(found.curves.validation), whole, len(found.curves.train)
+
+
+def _home(found: Found) -> Path | None:
+    """The folder, for formats that write one run to several files in it."""
+    if found.run.format not in (sheets.HUGGING_FACE, sheets.MMENGINE):
+        return None
+    folder = found.path.parent
+    return folder.parent if re.fullmatch(r"checkpoint-\d+", folder.name) else folder
+
+
+def _is_copy(short: Found, full: Found) -> bool:
+    together = _home(short) is not None and _home(short) == _home(full) and short.path != full.path
+    if short.run.format == full.run.format and not together:
+        return False
+    part, whole = short.curves.validation, full.curves.validation
+    if not len(part):
+        part, whole = short.curves.train, full.curves.train
+    if not (1 if together else 3) <= len(part) <= len(whole):
+        return False
+    by_step = np.searchsorted(whole.steps, part.steps).clip(max=len(whole) - 1)
+    return any(
+        np.allclose(part.values, values, equal_nan=True, **_ROUNDING)
+        for values in (whole.values[: len(part)], whole.values[by_step])
+    )
+
+
+def joined(runs: list[Found]) -> list[Found]:
+    chains: list[list[Found]] = []
+    for found in sorted(runs, key=lambda found: _lead(found).steps[0]):
+        late = _lead(found).steps[0] > 1
+        seams = [_seam(chain[-1], found) for chain in chains] if late else []
+        if seams and min(seams) < _SEAM:
+            chains[seams.index(min(seams))].append(found)
+        else:
+            chains.append([found])
+    chains.sort(key=lambda chain: runs.index(chain[0]))
+    return [_as_one(chain) for chain in chains]
+
+
+def _lead(found: Found) -> Curve:
+    return found.curves.validation if len(found.curves.validation) else found.curves.train
+
+
+def _seam(earlier: Found, later: Found) -> float:
+    """How far the loss differs where `later` would take over; infinite if it cannot."""
+    old, new = _lead(earlier), _lead(later)
+    alike = earlier.run.series == later.run.series and earlier.curves.unit == later.curves.unit
+    if not alike or earlier.path.parent.parent != later.path.parent.parent:
+        return np.inf
+    stride = max(np.diff(curve.steps).max(initial=1) for curve in (old, new))
+    start, end = old.steps[0], old.steps[-1]
+    # It must begin in the second half of the earlier run, or just after, and get further.
+    if not max((start + end) / 2, 1.5 * stride) < new.steps[0] <= end + 2 * stride:
+        return np.inf
+    before = old[old.steps < new.steps[0]].finite.values[-3:]
+    after = new.finite.values[:3]
+    if new.steps[-1] <= end or not len(before) or not len(after):
+        return np.inf
+    with np.errstate(all="ignore"):
+        nearest = np.abs(before[:, None] - after).min() / np.abs(before).max()
+    return float(np.nan_to_num(nearest, nan=np.inf))
+
+
+def _as_one(chain: list[Found]) -> Found:
+    whole = chain[0]
+    for later in chain[1:]:
+        old, new = whole.curves, later.curves
+        metrics = [
+            replace(first, curve=_followed(first.curve, second.curve))
+            for first, second in zip(old.metrics, new.metrics, strict=True)
+        ]
+        curves = replace(
+            old,
+            train=_followed(old.train, new.train),
+            validation=_followed(old.validation, new.validation),
+            metrics=tuple(metrics),
+        )
+        where = (
+            later.path.relative_to(later.path.parent.parent)
+            if later.path != whole.path
+            else later.run.name
+        )
+        note = (
+            f"It was joined to {where}, where it goes on from {new.unit} {_lead(later).steps[0]}."
+        )
+        notes = list(dict.fromkeys([*whole.run.notes, *later.run.notes, note]))
+        whole = Found(whole.path, replace(whole.run, notes=notes), curves)
+    return whole
+
+
+def _followed(old: Curve, new: Curve) -> Curve:
+    if not len(new):
+        return old
+    old = old[old.steps < new.steps[0]]
+    return Curve(np.append(old.steps, new.steps), np.append(old.values, new.values))

@@ -1,0 +1,74 @@
+"""A path in, the curves of each run out."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from fitdoctor.core.errors import InputError
+from fitdoctor.logs.choice import Wanted, choose, with_direction
+from fitdoctor.logs.curves import Found, runs_in
+from fitdoctor.logs.files import logs_at
+from fitdoctor.logs.joining import joined, without_copies
+
+_USUAL_FILES = r"(metrics|results|summary|history)\.csv|(trainer_state|scalars|history)\.json"
+
+
+def read_runs(
+    source: str | os.PathLike[str], wanted: Wanted, skip: Callable[[str], None]
+) -> list[Found]:
+    """`skip` hears of each log that was passed over."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Give the path of a log or a folder, not {type(source).__name__}.")
+    if re.match(r"[A-Za-z][\w+.-]+://", os.fspath(source)):
+        raise InputError(f"{source} is a web address. Download the log and give its path.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on "~$log.csv")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if wanted.metric:
+        with_direction(wanted.metric)
+
+    runs: list[Found] = []
+    unread: list[str] = []
+    refusals: list[InputError] = []
+    named = [re.split("[+:]", name)[0] for name in astuple(wanted) if name]
+    for log in logs_at(path, named, unread.append):
+        try:
+            runs += runs_in(log, choose(log, wanted))
+        except InputError as error:
+            refusals.append(error)
+            if named and log.series:
+                unread.append(f"Skipped a log. {error}")
+    runs = [found for found in runs if len(found.curves.train) or len(found.curves.validation)]
+    # A file of final scores is no run.
+    curves = {f.path for f in runs if max(len(f.curves.train), len(f.curves.validation)) > 1}
+    runs = [found for found in runs if found.path in curves] or runs
+    if not runs:
+        if refusals:
+            raise refusals[0]
+        raise InputError(
+            f"Found no training log in {path}. {' '.join(unread[:1])}".strip()
+            + " It needs a loss for each epoch or step: as CSV, JSON, console text, TensorBoard "
+            "events or MLflow metrics."
+        )
+    for message in unread:
+        skip(message)
+    return [_named(found, path) for found in joined(without_copies(runs))]
+
+
+def _named(found: Found, root: Path) -> Found:
+    place = found.path
+    if root.is_dir() and place.is_relative_to(root):
+        place = place.relative_to(root)
+        if re.fullmatch(_USUAL_FILES, place.name):
+            place = place.parent
+        place = place if place.name else Path(root.resolve().name)
+    own = found.run.name
+    name = (
+        f"{place.as_posix()}{' ' if own.startswith('(') else ': '}{own}"
+        if own
+        else place.as_posix()
+    )
+    # A file's name need not be valid text.
+    return replace(found, run=replace(found.run, name=name.encode(errors="replace").decode()))
