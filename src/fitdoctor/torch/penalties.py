@@ -37,12 +37,12 @@ def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     ]
 
 
-def l1_penalty(model: nn.Module, strength: float = 1.0) -> torch.Tensor:
+def l1_penalty(model: nn.Module, strength: float) -> torch.Tensor:
     """λ‖w‖₁, to add to the loss. It makes weights small; only `proximal_l1` makes them zero."""
     return strength * _total_power(model, 1)
 
 
-def l2_penalty(model: nn.Module, strength: float = 1.0) -> torch.Tensor:
+def l2_penalty(model: nn.Module, strength: float) -> torch.Tensor:
     """λ‖w‖²/2, to add to the loss. Its gradient is λw."""
     return strength / 2 * _total_power(model, 2)
 
@@ -70,9 +70,14 @@ def proximal_l1(model: nn.Module, optimizer: torch.optim.Optimizer, strength: fl
                 square = state.get("max_exp_avg_sq", state["exp_avg_sq"])
                 square = square / (1 - group["betas"][1] ** float(state["step"]))
                 pull = pull / (square.sqrt() + group["eps"])
-            elif "sum" in state or group.get("centered") is False:  # Adagrad, RMSprop
-                pull = pull / (state.get("sum", state.get("square_avg")).sqrt() + group["eps"])
-            elif "dampening" not in group:  # not SGD either
-                raise ValueError("proximal_l1 needs SGD, Adam, AdamW, RMSprop or Adagrad.")
+            elif "exp_inf" in state:  # Adamax
+                pull = pull / state["exp_inf"]
+            elif "sum" in state or "centered" in group:  # Adagrad, RMSprop
+                square = state.get("sum", state.get("square_avg")) - state.get("grad_avg", 0) ** 2
+                pull = pull / (square.sqrt() + group["eps"])
+            elif "dampening" in group:  # SGD
+                pull = pull * (1 - group["dampening"] * bool(group["momentum"]))
+            else:
+                raise ValueError("proximal_l1 needs SGD, Adam or its kin, RMSprop or Adagrad.")
             with torch.no_grad():
                 weight -= weight.clamp(-pull, pull)

@@ -1,0 +1,78 @@
+"""`nn.Dropout`, with faster masks on CPU.
+
+Only the mask is ours. PyTorch multiplies by it, so every kind of gradient works as it always does.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+FAST_FROM = 4096  # elements; below this there is too little to gain to load Numba for
+
+
+class Dropout(nn.Dropout):
+    """Sets each element to zero with probability `p` in training.
+
+    Kept elements are divided by 1 − p. With `inverted=False`, the classic form, they are left as
+    they are, and evaluation multiplies by 1 − p instead.
+    """
+
+    def __init__(self, p: float = 0.5, inplace: bool = False, *, inverted: bool = True) -> None:
+        super().__init__(p, inplace)
+        self.inverted = inverted
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # TorchScript compiles none of this branch
+            if isinstance(input, fx.Proxy) and input.tracer.root is not self:
+                return self._as_one_node(input)
+            if self.training and _can_hash(input) and 0 < self.p < 1:
+                kept = 1 / (1 - self.p) if self.inverted else 1.0
+                return self._times(input, _hashed_mask(input, self.p, kept))
+        if self.inverted:
+            return nn.functional.dropout(input, self.p, self.training, self.inplace)
+        if self.training:
+            return self._times(input, torch.rand_like(input, dtype=torch.float32) >= self.p)
+        return input.mul_(1 - self.p) if self.inplace else input * (1 - self.p)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ("" if self.inverted else ", inverted=False")
+
+    def _times(self, input: Tensor, mask: Tensor) -> Tensor:
+        return input.mul_(mask) if self.inplace else input * mask
+
+    def _as_one_node(self, input: Any) -> Any:
+        """`torch.fx` would otherwise trace through this layer, and `eval()` would not reach it."""
+        path = input.tracer.path_of_module(self)
+        return input.tracer.create_proxy("call_module", path, (input,), {})
+
+
+def _can_hash(input: Tensor) -> bool:
+    """Not where PyTorch records or batches operations: it would take our mask for a constant."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(input) in (Tensor, nn.Parameter)
+        and input.is_cpu
+        and not torch.jit.is_tracing()
+        and input.numel() >= FAST_FROM
+        and input.is_floating_point()
+        and input.layout == torch.strided
+        and not input.is_nested
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+def _hashed_mask(input: Tensor, p: float, kept: float) -> Tensor:
+    from fitdoctor.torch.masks import dropout_mask
+
+    # One draw from PyTorch's generator, so that seeding and checkpointing govern the whole mask.
+    key = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    if input.dtype == torch.float32:
+        mask = torch.from_numpy(dropout_mask(input.numel(), p, kept, key))
+    else:
+        mask = torch.from_numpy(dropout_mask(input.numel(), p, 1, key)).to(input.dtype).mul_(kept)
+    if input.is_contiguous():
+        return mask.view(input.shape)
+    # In the input's own order, such as channels last, so that the product reads both straight.
+    return mask.as_strided(input.shape, torch.empty_like(input, device="meta").stride())
