@@ -1,0 +1,70 @@
+"""What both exported forms need to know about the way from columns to a network's inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fitdoctor.engines.kernel import layout
+from fitdoctor.engines.network import Network
+from fitdoctor.tables.cells import NO, NO_VALUE, YES, is_boolean
+from fitdoctor.tables.schema import LIMIT, Field, Schema
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str  # "number", "category", "boolean" or "date"
+    origins: tuple[float, ...]  # one for each slot, which holds (value − origin) / unit
+    units: tuple[float, ...]
+    codes: dict[str, int]  # of a category or a boolean, by `label_key`
+    parts: tuple[str, ...]  # of a date, one for each slot
+    # How numbers and dates were written in the table that the model was fitted on.
+    decimal: str | None
+    day_first: bool | None
+    suffix: str
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    columns: list[Column]
+    missing: str = NO_VALUE  # the pattern of a missing number or date
+    limit: float = LIMIT  # on the size of a slot
+
+
+def inputs_of(schema: Schema) -> Inputs:
+    return Inputs([_column(field) for field in schema.fields])
+
+
+def _column(field: Field) -> Column:
+    codes = {key: code for code, key in enumerate(field.labels)}
+    if is_boolean(field.labels):
+        codes = {word: code for key, code in codes.items() for word in (YES if key in YES else NO)}
+    written = field.spelling
+    return Column(
+        field.name,
+        field.type,
+        field.origins,
+        field.units,
+        codes,
+        field.parts,
+        written.decimal,
+        written.day_first,
+        written.unit,
+        written.strays,
+    )
+
+
+def encoder_arrays(network: Network) -> dict[str, np.ndarray]:
+    """The terms of the formula in `engines.encoding`, each with one value for each feature."""
+    table = network.encoder.table
+    return {
+        "slot": network.encoder.sources.astype(np.int64),
+        "shift": table[layout.SHIFT],
+        "scale": table[layout.SCALE],
+        "low": table[layout.LOW],
+        "high": table[layout.HIGH],
+        "softness": table[layout.SOFTNESS],
+        "is_level": table[layout.IS_LEVEL] > 0,
+        "fill": table[layout.FILL],
+    }
