@@ -87,6 +87,7 @@ class Score:
     trees: float | None  # the gradient-boosting yardstick
     method: str  # a sentence or two on how `treated` was obtained
     start_validation: float | None = None  # cross-validated: the base of each remedy's change
+    returned: float | None = None  # of the returned module on the validation rows that chose it
 
 
 @dataclass(frozen=True)
@@ -188,6 +189,7 @@ class Evidence:
     lasso_path: LassoPath | None = None
     changes: dict[str, Any] = field(default_factory=dict)  # made to a user's own model
     snippet: str = ""  # Python that applies those changes without fitdoctor
+    engine: str = ""  # how a user's module was trained, and why
     layers: list[LayerReading] = field(default_factory=list)  # on one batch
     flow: Flow | None = None
     run: Run | None = None

@@ -42,6 +42,10 @@ def _mae(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
     return _mean(np.abs(predictions[:, 0] - y), weights)
 
 
+def _as_given(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
+    return _mean(predictions[:, 0], weights)
+
+
 def _unexplained(y: Floats, predictions: Floats, weights: Floats) -> Measurement:
     error, variance = _mse(y, predictions, weights), _mean((y - y @ weights) ** 2, weights)
     ratio = error.value / (variance.value or 1)
@@ -126,6 +130,8 @@ METRICS = {
     "balanced_accuracy": Metric("1-balanced_accuracy", True, _balanced_mistakes),
     "auc": Metric("1-auc", True, _misordered),
 }
+# For a user's own loss, a prediction is the row's loss.
+OWN_LOSS = Metric("loss", False, _as_given)
 _SYNONYMS = {"logloss": "log_loss", "roc_auc": "auc"}
 
 

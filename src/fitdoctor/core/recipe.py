@@ -98,6 +98,11 @@ def spell(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
 
+def plain_values(settings: Dose) -> Dose:
+    """As JSON can hold them. A user's own objects are spelled out."""
+    return json.loads(json.dumps(settings, default=repr), parse_constant=str)
+
+
 def as_recipe(given: object) -> Recipe:
     """A recipe as it is, or read from text such as "hidden=(64, 64), dropout=0.2" or JSON."""
     if isinstance(given, Recipe):

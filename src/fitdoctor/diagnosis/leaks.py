@@ -58,11 +58,22 @@ def _explained(targets: Floats, classes: bool) -> Floats:
     return np.where(by_chance >= _FEWEST_ROWS / 3, explained, 0)
 
 
-def overlapping_test(shared: int, rows: int) -> Finding:
+def overlapping_test(shared: int, rows: int, where: str = "test table") -> Finding:
     return Finding(
         "test-overlap",
-        f"{shared:,} of the test table's {rows:,} rows are in the training table too, which "
+        f"{shared:,} of the {where}'s {rows:,} rows are among the training rows too, which "
         "flatters the score.",
         {"rows": shared},
-        "Remove them from one of the tables, unless fresh rows repeat old ones as often.",
+        "Remove them from one of the two, unless fresh rows repeat old ones as often.",
+    )
+
+
+def head_start(error: float, constant: float) -> Finding:
+    return Finding(
+        "head-start",
+        f"Before any training, the model's loss on these rows is {error:.3g}, against "
+        f"{constant:.3g} for a constant guess. If its weights were trained on these rows, every "
+        "score here is too good.",
+        {"untrained": error, "constant": constant},
+        "If they may have been, pass validation rows that it has never seen.",
     )

@@ -22,5 +22,7 @@ DRIFT = 0.10  # the gain from shuffling time
 
 LEAK_NUMBERS = 0.995  # the share of the target's variation that one column explains
 LEAK_CLASSES = 0.97
+HEAD_START = 0.2  # an untrained model's gain over the constant that suggests it saw the rows
+MEMORISED = 0.02  # its loss over the constant's that shows it
 STEADY = 0.8  # the share of folds in which selection keeps a column
 NOISY_LABELS = 0.04  # the share of the surest predictions that labels contradict

@@ -102,11 +102,11 @@ class Engine(Trainer[Network]):
             descent.run_to(epoch)
         return staged.finish(supervision.trial(descent, descent.packed.unpack, network.size))
 
-    def _widths(self, recipe: Recipe) -> list[int]:
+    def widths(self, recipe: Recipe) -> list[int]:
         return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
 
     def check_size(self, recipe: Recipe) -> None:
-        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self._widths(recipe)))
+        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths(recipe)))
         if weights > MAX_WEIGHTS:
             raise InputError(
                 f"On this table, {recipe} has {weights:,} weights, and the limit is "
@@ -115,7 +115,7 @@ class Engine(Trainer[Network]):
 
     def work(self, job: Job) -> float:
         """A job's cost in multiply-adds per forward pass, with other costs in the same unit."""
-        recipe, widths = job.recipe, self._widths(job.recipe)
+        recipe, widths = job.recipe, self.widths(job.recipe)
         weights = sum(fan_in * padded(fan_out) for fan_in, fan_out in pairwise(widths))
         per_row = weights * (1 + _UPDATE_ROWS / recipe.batch_size) + _UNIT_WORK * sum(widths)
         return per_row * len(job.split.train) * recipe.epochs

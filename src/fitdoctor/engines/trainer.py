@@ -13,6 +13,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import Split, make_folds, spaced
 from fitdoctor.core.job import Job, Trained, Trial
 from fitdoctor.core.metrics import Metric, find_metric
+from fitdoctor.core.pausing import pause
 from fitdoctor.engines.cleaning import worst_suspects
 
 SAMPLE_ROWS = 2000  # for training errors and curves
@@ -88,8 +89,10 @@ class Trainer(ABC, Generic[Trained]):
         inner = make_folds(replace(self.data, times=None), split.train, self.judge_folds, seed)
         if not inner:
             return split.train, self.constant(Split(split.train, split.train)).predictions
-        trials = [self.run_together([Job(recipe, part, seed)])[0] for part in inner]
-        rows = np.concatenate([part.score for part in inner])
+        bundles = self.bundles([Job(recipe, part, seed) for part in inner], 1)
+        trials = [trial for bundle in bundles for trial in self.run_together(bundle)]
+        pause()  # Judges that were cut short must not be remembered.
+        rows = np.concatenate([job.split.score for bundle in bundles for job in bundle])
         return rows, np.concatenate([trial.predictions for trial in trials])
 
     def __getstate__(self) -> dict[str, Any]:

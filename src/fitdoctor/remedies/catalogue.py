@@ -103,7 +103,22 @@ class Patient(ABC):
     def uses(self, recipe: Any, trial: Trial[Any], remedy: Remedy, dose: Dose) -> bool:
         """Whether `recipe`, which gave `trial`, has the remedy that `dose` tested."""
         changed = recipe.changes(self.start)
+        if remedy.repairs:  # Only in the direction tested: a rate may also have been raised.
+            name = next(iter(dose))
+            return name in changed and (changed[name] == dose[name] or name == "clip")
         return any(next(iter(dose)) in changed for race in remedy.doses(self) for dose in race)
+
+
+class OwnPatient(Patient):
+    """A user's own model, which is treated by combining remedies rather than replaced."""
+
+    @abstractmethod
+    def openers(self, gains: Sequence[tuple[Dose, float]]) -> list[Dose]:
+        """Mixtures to try on the start, given what each dose gained alone, best first."""
+
+    @abstractmethod
+    def moves(self, leader: Any) -> list[Dose]:
+        """Small changes to try on the best recipe so far."""
 
 
 def rounded(value: float) -> float:

@@ -37,7 +37,7 @@ class RemedyTrials:
     halved: Candidate | None = None
     combined: Tested | None = None
 
-    def run(self) -> None:
+    def run(self, combine: bool = True) -> None:
         remedies = [
             remedy
             for remedy in self.plan.patient.remedies
@@ -48,7 +48,8 @@ class RemedyTrials:
         with suppress(OutOfTime):
             for batch in self.plan.lab.runner.batches(remedies):
                 self._race(batch)
-            self._combine()
+            if combine:
+                self._combine()
             if self.plan.effort.complete and not self.start.diverged:
                 self._halve()
 

@@ -9,11 +9,14 @@ class Effort:
     entrants: int  # built-in recipes that enter the race
     finalists: int
     length: float  # of their schedules, relative to normal
+    rounds: int  # of small changes to the best mixture, for a user's own model
     race_rows: int  # races are decided on as many folds as it takes to score this many rows
 
 
 EFFORTS = {
-    "quick": Effort(complete=False, entrants=4, finalists=4, length=1, race_rows=1000),
-    "normal": Effort(complete=True, entrants=11, finalists=5, length=1, race_rows=1000),
-    "thorough": Effort(complete=True, entrants=17, finalists=10, length=2, race_rows=5000),
+    "quick": Effort(complete=False, entrants=4, finalists=4, length=1, rounds=0, race_rows=1000),
+    "normal": Effort(complete=True, entrants=11, finalists=5, length=1, rounds=1, race_rows=1000),
+    "thorough": Effort(
+        complete=True, entrants=17, finalists=10, length=2, rounds=4, race_rows=5000
+    ),
 }

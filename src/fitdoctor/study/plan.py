@@ -9,7 +9,7 @@ import numpy as np
 from fitdoctor.core.arrays import Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.folds import hold_out
+from fitdoctor.core.folds import Split, hold_out
 from fitdoctor.remedies.catalogue import Patient
 from fitdoctor.study.effort import Effort
 from fitdoctor.study.lab import Lab, folds_of
@@ -39,9 +39,9 @@ class Plan(Generic[Kind]):
         return replace(self, patient=replace(self.patient, troubled=troubled))
 
 
-def folds_for(lab: Lab, scored_rows: float) -> int:
+def folds_for(folds: list[Split], scored_rows: float) -> int:
     """As many of the folds as it takes to score so many rows."""
-    return min(math.ceil(scored_rows / len(lab.folds[0].score)), len(lab.folds))
+    return min(math.ceil(scored_rows / len(folds[0].score)), len(folds))
 
 
 def table_lab(runner: Runner, test: Dataset | None, seed: int) -> tuple[Lab, Sample | None]:

@@ -35,6 +35,7 @@ class Runner:
         self._venue, self._pool, self._journal, self._shelf = venue, pool, journal, Shelf()
         self._futures: dict[Job, Future[dict[Job, Trial[Any]]]] = {}
         self._stopped = False
+        self._longest = 0.0  # seconds that a job has taken
 
     @property
     def has_deadline(self) -> bool:
@@ -54,9 +55,16 @@ class Runner:
         self._stopped = True
         self._venue.stop()
 
-    def batches(self, items: list[Item]) -> list[list[Item]]:
-        """All at once, to fill the cores; but under a budget, finishing some beats starting all."""
-        return [[item] for item in items] if self.has_deadline else [items]
+    def batches(self, items: list[Item]) -> Iterator[list[Item]]:
+        """All at once, to fill the cores; but under a budget, as many as should finish in time."""
+        began, done = time.monotonic(), 0
+        while done < len(items):
+            now, count = time.monotonic(), len(items)
+            if self.has_deadline:
+                pace = max(now - began, self._longest * done) / max(done, 1)
+                count = max(1, int((self.deadline - now) / 4 / pace)) if pace and done else 1
+            yield items[done : done + count]
+            done += count
 
     def submit(self, task: Task[Item], argument: Any) -> Future[Item]:
         """Other work than jobs: `task(trainer, argument)`."""
@@ -107,12 +115,14 @@ class Runner:
         journal = self._journal
         trials = {job: t for job in bundle if journal and (t := journal.read(job))}
         if missing := [job for job in bundle if job not in trials]:
+            began = time.monotonic()
             with suppress(OutOfTime):
                 for job, trial in zip(missing, self._call(_train, missing), strict=True):
                     self.cut_short |= trial.cut_short
                     (self.unfinished if trial.cut_short else trials)[job] = trial
                     if journal and not trial.cut_short:
                         journal.write(job, trial)
+            self._longest = max(self._longest, time.monotonic() - began)
         self.progress.advance(len(trials))
         return {job: self._shelf.lightened(trial) for job, trial in trials.items()}
 

@@ -61,7 +61,7 @@ def examine(
 def make_engine(data: Dataset, metric: Metric, options: Options) -> Engine:
     if options.device == "cpu":
         return Engine(data, metric)
-    from fitdoctor.torch.tables import DeviceEngine
+    from fitdoctor.torch.engine.tables import DeviceEngine
 
     return DeviceEngine(data, metric, options.device)
 
@@ -82,7 +82,7 @@ def make_plan(
         timed=data.time_column in data.columns and len(set(data.columns)) > 1,
         wild_targets=bool(data.wild_targets(lab.rows).any()),
     )
-    race_folds = folds_for(lab, min(effort.race_rows, _MOST_RACE_CELLS / inputs))
+    race_folds = folds_for(lab.folds, min(effort.race_rows, _MOST_RACE_CELLS / inputs))
     return Plan(lab, patient, effort, race_folds, held_out)
 
 

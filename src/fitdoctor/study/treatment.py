@@ -15,7 +15,7 @@ from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
 from fitdoctor.study.lab import Candidate, Lab
 from fitdoctor.study.sample import Sample
-from fitdoctor.study.winner import Winner, beats_constant, for_all_rows, score_of
+from fitdoctor.study.winner import Winner, beats_constant, for_all_rows, reaching_down, score_of
 
 # Averaging the fold models removes up to about this share of the gap between their validation
 # and training errors. Cross-fitting cannot see that gain, so the interval reaches down by it.
@@ -67,11 +67,8 @@ class Treatment:
     def cross_fitted_score(self, start: Candidate | None, constant: Candidate) -> Score:
         sample = self.lab.sample
         score = score_of(sample, self.winner.predictions, CROSS_FITTED, start)
-        assert score.treated is not None and score.low is not None
-        unseen_gain = _AVERAGING_GAIN * max(0.0, 1 - self.train_error / (score.treated or 1))
         return replace(
-            score,
-            low=score.low * (1 - unseen_gain),
+            reaching_down(score, self.train_error, _AVERAGING_GAIN),
             single=finite(sample.measure(self.winner.single_predictions).value),
             constant=finite(constant.error),
         )

@@ -1,6 +1,6 @@
 """What a study chose, and a score for it that no choice has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Winner:
 
 def for_all_rows(lab: Lab, recipe: Any) -> Any:
     """Early stopping would set rows aside again, and the folds already say when to stop."""
-    if not recipe.early_stopping or recipe.schedule != "constant":
+    if not getattr(recipe, "early_stopping", False) or recipe.schedule != "constant":
         return recipe
     stops = [trial.best_epoch or recipe.epochs for trial in lab.evaluate([recipe])[0].trials]
     return recipe.dosed({"early_stopping": False, "epochs": round(np.median(stops))})
@@ -52,6 +52,13 @@ def score_of(sample: Sample, predictions: Floats, method: str, start: Candidate 
         method=method,
         start_validation=finite(start.error) if start else None,
     )
+
+
+def reaching_down(score: Score, train_error: float, share: float) -> Score:
+    """With room for a returned model that closes `share` of the gap to the training error."""
+    assert score.treated is not None and score.low is not None
+    unseen_gain = share * max(0.0, 1 - train_error / (score.treated or 1))
+    return replace(score, low=score.low * (1 - unseen_gain))
 
 
 def beats_constant(lab: Lab, predictions: Floats, constant: Candidate) -> bool:

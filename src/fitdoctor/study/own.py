@@ -1,0 +1,190 @@
+"""A study of a user's own model. It returns one model, since theirs cannot be blended."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fitdoctor.core.arrays import Floats
+from fitdoctor.core.difference import finite
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.evidence import Evidence, Score
+from fitdoctor.core.folds import Split
+from fitdoctor.core.job import Trial
+from fitdoctor.core.metrics import sharpen
+from fitdoctor.core.pausing import OutOfTime
+from fitdoctor.diagnosis import thresholds as limit
+from fitdoctor.diagnosis.verdict import is_gain
+from fitdoctor.remedies.catalogue import OwnPatient
+from fitdoctor.study import causes
+from fitdoctor.study.blending import choose_one, cross_fit
+from fitdoctor.study.conclusions import Extras, Intake, Results, conclude, training_trouble
+from fitdoctor.study.effects import RemedyTrials, Tested
+from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.plan import Plan
+from fitdoctor.study.refinement import Refinement
+from fitdoctor.study.winner import (
+    Winner,
+    beats_constant,
+    for_all_rows,
+    held_out_method,
+    reaching_down,
+    score_of,
+)
+
+_LEAST_SECONDS = 0.2  # that the start gets, whatever the budget
+_REFIT_GAIN = 0.1  # the share of the gap that a quarter more rows may close
+_CHOSEN_APART = "Each part was scored with the recipe and calibration that the other parts chose."
+
+
+class Treated(NamedTuple):
+    evidence: Evidence
+    recipe: Any  # as it trains on all rows
+    sharpness: float  # the factor on the logits
+    trial: Trial[Any] | None  # None if every model diverged
+
+
+def examine_own(
+    plan: Plan[OwnPatient],
+    intake: Intake,
+    predict_held_out: Callable[[Trial[Any]], Floats] | None = None,
+) -> Treated:
+    """With one fold of all of `lab.rows`, the user's own split, its model is the one returned."""
+    runner = plan.lab.runner
+    runner.stage("Training the start", 0.05, 0.9)
+    runner.deadline = max(runner.deadline, time.monotonic() + _LEAST_SECONDS)
+    try:
+        [start] = plan.lab.evaluate([plan.patient.start], record=True)
+    except OutOfTime:
+        return _unfinished(plan, intake)
+    lab, constant = plan.lab, plan.lab.constant()
+
+    runner.stage("Trying remedies", 0.55, 0.55)
+    plan = plan.knowing(bool(training_trouble(lab, start, constant, intake.gradients)))
+    remedies, refinement = RemedyTrials(plan, start, constant), Refinement(plan, start, constant)
+    if runner.has_deadline:
+        refinement.scout()
+    remedies.run(combine=False)
+
+    runner.stage("Combining remedies", 0.9, 0.85)
+    refinement.run(remedies.raced, remedies.winners)
+    pool = [start, *(tested.candidate for tested in remedies.winners), *refinement.finalists]
+    winner, sharpness = _choose(lab, pool, constant)
+    if mixed := [each for each in refinement.finalists if not each.diverged]:
+        best = winner.single if winner.single in mixed else min(mixed, key=lambda c: c.error)
+        remedies.combined = Tested("combined", best.recipe.changes(start.recipe), best)
+
+    runner.stage("Training the treated model", 1, 0.97)
+    recipe, trial, extras = _final(plan, winner)
+    score = _score(lab, winner, sharpness, start, constant)
+    if plan.held_out and predict_held_out and trial:
+        score = _held_out_score(plan, predict_held_out, winner.single, trial, start, constant)
+    evidence = conclude(Results(start, remedies, winner, score, extras), intake)
+    return Treated(evidence, recipe, sharpness, trial)
+
+
+def _choose(lab: Lab, candidates: list[Candidate], constant: Candidate) -> tuple[Winner, float]:
+    """The start stays as it is unless the choice, made on other rows, clearly beats it."""
+    start, sample = candidates[0], lab.sample
+    pool = list({each.recipe: each for each in candidates if not each.diverged}.values())
+    if not pool:
+        return Winner(constant, constant.predictions, constant.predictions, False), 1.0
+    place = None if start.diverged else 0
+    choice_at = partial(choose_one, sample, pool, start=place, calibrate=lab.trainer.calibrates)
+    _, chosen = cross_fit(sample, pool, choice_at)
+    signal = beats_constant(lab, chosen, constant)
+    if not start.diverged:
+        gained = sample.difference(chosen, start.predictions)
+        bar = limit.NEGLIGIBLE_GAIN if is_gain(gained) else limit.WORTHWHILE_GAIN / 2
+        if gained.gain < bar:
+            return Winner(start, chosen, start.predictions, signal), 1.0
+    choice = choice_at(np.arange(len(sample.rows)))
+    sharpness = float(f"{choice.sharpness[choice.single]:.3g}")
+    return Winner(pool[choice.single], chosen, chosen, signal), sharpness
+
+
+def _is_users_split(lab: Lab) -> bool:
+    return len(lab.folds[0].train) == len(lab.rows)
+
+
+def _final(plan: Plan[OwnPatient], winner: Winner) -> tuple[Any, Trial[Any] | None, Extras]:
+    lab, best, extras = plan.lab, winner.single, Extras()
+    if best.recipe is None:
+        return plan.patient.start, None, extras
+    recipe, trial = for_all_rows(lab, best.recipe), best.trials[0]
+    whole = lab.job(recipe, Split(np.arange(len(lab.data)), np.arange(1)), len(lab.folds))
+    jobs = [] if _is_users_split(lab) else [whole]
+    lab.runner.start(jobs)
+    if best.recipe != plan.patient.start:
+        extras.single_history = lab.history(best)
+    with suppress(OutOfTime):
+        extras.data_curve = causes.data_curve(plan, best) if winner.signal else None
+    for refitted in filter(None, lab.runner.collect(jobs)):
+        # A model that trains on a knife's edge may fall off it this time.
+        trial = refitted if refitted.train_error <= 2 * best.error else trial
+    return recipe, trial, extras
+
+
+def _score(
+    lab: Lab, winner: Winner, sharpness: float, start: Candidate | None, constant: Candidate
+) -> Score:
+    rows = f"{len(lab.sample.rows):,}"
+    if _is_users_split(lab):
+        method = f"Measured on your {rows} validation rows, in five parts. {_CHOSEN_APART}"
+    else:
+        method = (
+            f"Cross-validated on {rows} rows. {_CHOSEN_APART} The returned model was then trained "
+            "on all rows, so the score is conservative."
+        )
+    score = score_of(lab.sample, winner.predictions, method, start)
+    score = replace(score, single=score.treated, constant=finite(constant.error))
+    if winner.single.recipe is None:
+        return replace(score, single=None, treated=None, low=None, high=None)
+    if _is_users_split(lab):
+        returned = lab.sample.measure(sharpen(winner.single.predictions, sharpness)).value
+        return replace(score, returned=finite(returned))
+    return reaching_down(score, winner.single.train_error, _REFIT_GAIN)
+
+
+def _held_out_score(
+    plan: Plan[OwnPatient],
+    predict: Callable[[Trial[Any]], Floats],
+    best: Candidate,
+    returned: Trial[Any],
+    start: Candidate,
+    constant: Candidate,
+) -> Score:
+    lab, sample = plan.lab, plan.held_out
+    assert sample
+    # The returned model has since trained on rows that were set aside, but not on a test table.
+    predictions = predict(best.trials[0] if sample.data is lab.data else returned)
+    score = score_of(sample, predictions, held_out_method(sample, lab.data), start)
+    before = predictions if best is start else predict(start.trials[0])
+    guess = np.tile(constant.predictions[0], (len(sample.rows), 1))
+    errors = [finite(sample.measure(each).value) for each in (before, guess)]
+    return replace(score, start=errors[0], single=score.treated, constant=errors[1])
+
+
+def _unfinished(plan: Plan[OwnPatient], intake: Intake) -> Treated:
+    """The start on its first fold, as far as it got."""
+    lab = Lab(plan.lab.runner, plan.lab.rows, plan.lab.folds[:1], plan.lab.seed)
+    recipe, runner = plan.patient.start, lab.runner
+    job = lab.job(recipe, lab.folds[0], 0, record=True)
+    trial = runner.collect([job])[0] or runner.unfinished.get(job)
+    if trial is None:
+        if runner.interrupted:
+            raise KeyboardInterrupt
+        raise InputError("The budget ended before any model was trained. Allow a larger one.")
+    start, constant = lab.gather(recipe, [trial]), lab.constant()
+    kept = constant if start.diverged else start
+    winner = Winner(kept, kept.predictions, kept.predictions, False)
+    score = _score(lab, winner, 1.0, None, constant)
+    score = replace(score, method=f"Measured on {len(lab.sample.rows):,} rows it never saw.")
+    remedies = RemedyTrials(replace(plan, lab=lab, race_folds=1), constant, constant)
+    evidence = conclude(Results(None, remedies, winner, score, Extras()), intake)
+    evidence = replace(evidence, history=lab.history(start))
+    return Treated(evidence, recipe, 1.0, None if start.diverged else trial)

@@ -1,0 +1,87 @@
+"""Finds the input that can be augmented, and augments blocks of batches."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fitdoctor.core.regimen import Regimen
+from fitdoctor.torch.batches import Batch
+from fitdoctor.torch.treatment import plain
+
+_SMALLEST_SIDE = 8
+_NEIGHBOURS_ALIKE = 0.3  # the correlation of a pixel with the one below it
+
+
+@dataclass(frozen=True)
+class Features:
+    """The first input that is made of real numbers."""
+
+    place: int  # among the tensors of a batch
+    image: tuple[int, ...] | None  # (channels, height, width), if it is one
+    spread: float  # of a typical feature
+    is_alone: bool  # the only input, so that blending it blends whole rows
+
+
+def inputs_of(batch: Batch) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(batch[:2]) if isinstance(leaf, Tensor)]
+
+
+def find_features(batch: Batch, rows: int) -> Features | None:
+    inputs = inputs_of(batch)
+    for place, values in enumerate(inputs):
+        if values.is_floating_point() and values.ndim > 1 and len(values) == rows:
+            spreads = values.float().std(0)
+            spread = float(spreads[spreads > 0].median()) if spreads.any() else 0.0
+            return Features(place, _image_shape(values), spread, len(inputs) == 1)
+    return None
+
+
+def _image_shape(values: Tensor) -> tuple[int, ...] | None:
+    shape = tuple(values.shape[1:])
+    if len(shape) == 3:
+        return shape if min(shape[1:]) >= _SMALLEST_SIDE else None
+    # A flattened picture gives itself away: each pixel is like the one below it.
+    for channels in (1, 3):
+        side = math.isqrt(math.prod(shape) // channels)
+        if side >= _SMALLEST_SIDE and shape in (
+            (channels * side**2,),
+            (side, side) * (channels == 1),
+        ):
+            pixels = (values - values.mean(0)).float().reshape(len(values), channels, side, side)
+            below = (pixels[:, :, 1:] * pixels[:, :, :-1]).mean() / pixels.square().mean()
+            beside = (pixels[..., 1:] * pixels[..., :-1]).mean() / pixels.square().mean()
+            if min(below, beside) > _NEIGHBOURS_ALIKE:
+                return channels, side, side
+    return None
+
+
+def augmented(
+    batch: Batch, steps: int, regimen: Regimen, features: Features | None
+) -> tuple[Batch, Tensor]:
+    """The batches of so many steps, and each one's mixup share."""
+    shares = torch.zeros(steps, dtype=torch.float64)
+    if features is None:
+        return batch, shares
+    values = original = inputs_of(batch)[features.place]
+    if features.image and (regimen.shift or regimen.flip or regimen.erase):
+        images = values if values.ndim == 4 else values.reshape(-1, *features.image)
+        images = plain.shift(images, regimen.shift) if regimen.shift else images
+        images = plain.flip(images) if regimen.flip else images
+        images = plain.erase(images, regimen.erase) if regimen.erase else images
+        values = images.reshape(values.shape).contiguous()
+    if regimen.noise:
+        values = values + regimen.noise * torch.randn_like(values)
+    if regimen.mixup:
+        shares = torch.from_numpy(np.random.beta(regimen.mixup, regimen.mixup, steps))  # noqa: NPY002
+        by_step = values.reshape(steps, len(values) // steps, -1)
+        values = by_step.lerp(by_step.roll(1, 1), shares.to(values)[:, None, None]).view_as(values)
+
+    def swapped(leaf: Any) -> Any:
+        return values if leaf is original else leaf
+
+    return Batch(*tree_map_only(Tensor, swapped, batch[:2]), batch.target), shares

@@ -1,0 +1,178 @@
+"""A user's rows: held as tensors where that is safe, and else read from their dataset each time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from fitdoctor.core.arrays import Ints
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.folds import spaced
+
+_MOST_HELD_BYTES = 2_000_000_000
+_CHUNK_ROWS = 256
+_READ_TWICE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    count: int
+    tensors: Any = None  # a batch of all rows
+    dataset: Any = None
+    steady: Any = None  # the dataset without its random transforms
+    collate: Callable[[list[Any]], Any] = data.default_collate
+
+    @property
+    def collates(self) -> bool:
+        """Whether the user's own function makes the batches."""
+        return self.collate is not data.default_collate
+
+    def read(self, rows: Ints, training: bool = False) -> Any:
+        """A batch, as the user's own loader would give it."""
+        if self.tensors is None:
+            return self.collate(_items(self.dataset if training else self.steady, rows))
+        index = torch.from_numpy(rows)
+        return tree_map(lambda each: each.index_select(0, index.to(each.device)), self.tensors)
+
+    def chunks(self) -> Iterator[tuple[int, Any]]:
+        """All rows, as batches with their sizes."""
+        for start in range(0, self.count, _CHUNK_ROWS):
+            rows = np.arange(start, min(start + _CHUNK_ROWS, self.count))
+            yield len(rows), self.read(rows)
+
+    def near(self, device: torch.device) -> "Examples":
+        """On the GPU, if there is ample room."""
+        if device.type != "cuda" or self.tensors is None:
+            return self
+        if _bytes(self.tensors) > torch.cuda.mem_get_info(device)[0] / 4:
+            return self
+        return replace(self, tensors=tree_map(lambda each: each.to(device), self.tensors))
+
+
+def as_examples(
+    given: Any, what: str, dtype: torch.dtype, collate: Any = None, steady: Any = None
+) -> Examples:
+    """`what` is the argument's name. NumPy's floats take the model's `dtype`."""
+    if isinstance(given, data.DataLoader):
+        given, collate = _behind(given, what), collate or given.collate_fn
+    collate = collate or data.default_collate
+    if isinstance(given, data.TensorDataset) and type(given) is data.TensorDataset:
+        given = given.tensors
+    if is_columns(given):
+        return _from_columns(given, what, dtype)
+    if isinstance(given, data.IterableDataset | Tensor | np.ndarray) or not all(
+        hasattr(given, name) for name in ("__len__", "__getitem__")
+    ):
+        raise InputError(
+            f"`{what}` must be (inputs, targets) tensors, a dict of tensors, or a Dataset with a "
+            f"length and an index, since its rows are split and read often; got "
+            f"{type(given).__name__}."
+        )
+    if not len(given):
+        raise InputError(f"`{what}` has no rows.")
+    if isinstance(steady, data.DataLoader):
+        steady = _behind(steady, "eval_dataset")
+    if steady is not None and len(steady) != len(given):
+        raise InputError(
+            f"`eval_dataset` must hold the same rows as `dataset`, in the same order; it has "
+            f"{len(steady):,} and not {len(given):,}."
+        )
+    examples = Examples(len(given), None, given, given if steady is None else steady, collate)
+    _check_steady(examples, what if steady is None else "eval_dataset")
+    return examples if steady is not None or examples.collates else _held(examples)
+
+
+def is_columns(given: Any) -> bool:
+    def is_column(part: Any) -> bool:
+        if isinstance(part, Mapping):  # such as a tokeniser's output
+            return not isinstance(given, list) and is_columns(part)
+        return isinstance(part, Tensor) or hasattr(part, "__array__")
+
+    parts = list(given.values()) if isinstance(given, Mapping) else given
+    return isinstance(parts, tuple | list) and bool(parts) and all(map(is_column, parts))
+
+
+def _from_columns(given: Any, what: str, dtype: torch.dtype) -> Examples:
+    def converted(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return {key: converted(value) for key, value in part.items()}
+        if isinstance(part, Tensor):
+            return part.detach()
+        try:
+            tensor = torch.tensor(np.ascontiguousarray(part))
+        except TypeError as error:
+            raise InputError(f"`{what}` must hold numbers. Encode its text first.") from error
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    tensors = converted(given) if isinstance(given, Mapping) else list(map(converted, given))
+    counts = {len(leaf) if leaf.ndim else 0 for leaf in tree_leaves(tensors)}
+    if len(counts) > 1 or not min(counts):
+        raise InputError(
+            f"The tensors in `{what}` must have the same number of rows, and some; they have "
+            f"{' and '.join(map(str, sorted(counts)))}."
+        )
+    return Examples(min(counts), tensors)
+
+
+def _behind(loader: Any, what: str) -> Any:
+    sampler, usual = getattr(loader.batch_sampler, "sampler", None), loader.dataset
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return data.Subset(usual, list(map(int, sampler.indices)))
+    is_plain = isinstance(sampler, data.RandomSampler | data.SequentialSampler)
+    if not is_plain and not isinstance(usual, data.IterableDataset):
+        raise InputError(
+            f"The loader given as `{what}` has a sampler of its own, which folds cannot follow. "
+            "Give its dataset, or a Subset of it."
+        )
+    return usual
+
+
+def _items(dataset: Any, rows: Ints) -> list[Any]:
+    if callable(many := getattr(dataset, "__getitems__", None)):
+        return many(rows.tolist())
+    return [dataset[row] for row in rows.tolist()]
+
+
+def _check_steady(examples: Examples, what: str) -> None:
+    rows = spaced(np.arange(examples.count), _READ_TWICE)
+    try:
+        first = tree_map_only(Tensor, torch.clone, examples.read(rows))
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The rows of `{what}` cannot be batched: {error}. If they differ in length, pass "
+            "the collate_fn that your loader uses."
+        ) from error
+    pairs = zip(*map(_tensors_in, (first, examples.read(rows))), strict=False)
+    if any(a.shape != b.shape or not torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs):
+        way_out = (
+            "Pass the same rows without the random transform as eval_dataset=, to score on."
+            if what == "dataset"
+            else "Scores need rows without a random transform."
+        )
+        raise InputError(f"Reading the same rows of `{what}` twice gave other values. {way_out}")
+
+
+def _held(examples: Examples) -> Examples:
+    first = examples.read(np.arange(1))
+    is_numeric = all(isinstance(leaf, Tensor) for leaf in tree_leaves(first))
+    if is_numeric and _bytes(first) * examples.count <= _MOST_HELD_BYTES:
+        with suppress(RuntimeError):  # Rows that differ in shape stay in the dataset.
+            batches = [batch for _, batch in examples.chunks()]
+            joined = tree_map(lambda *parts: torch.cat(parts).detach(), *batches)
+            return Examples(examples.count, joined)
+    return examples
+
+
+def _tensors_in(batch: Any) -> list[Tensor]:
+    leaves = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _bytes(batch: Any) -> int:
+    return sum(leaf.nbytes for leaf in _tensors_in(batch))

@@ -1,0 +1,81 @@
+"""Whether a user's module can be stacked, and is faster so. The answer never depends on a clock."""
+
+import copy
+import random
+import warnings
+from collections.abc import Sequence
+from itertools import repeat
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fitdoctor.torch.batches import Batch, Loss
+from fitdoctor.torch.engine.course import Block, Course, Rule, Strengths, objective
+from fitdoctor.torch.engine.stack import Stack
+from fitdoctor.torch.treatment.anatomy import Anatomy
+from fitdoctor.torch.treatment.plain import set_dropout
+
+# Stacking saves the interpreter's time. Past these sizes a CPU spends its time on arithmetic.
+_MOST_WEIGHTS, _MOST_ACTIVATIONS = 100_000, 200_000
+_PLAIN_DESCENT = Rule(adam=False, momentum=0.0)
+
+
+def size_of(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters())
+
+
+def why_slower(model: nn.Module, anatomy: Anatomy, device: torch.device) -> str | None:
+    if device.type == "cuda":
+        return None
+    if (
+        anatomy.convolves
+        or size_of(model) > _MOST_WEIGHTS
+        or anatomy.activations > _MOST_ACTIVATIONS
+    ):
+        return "that is faster for this model on this device"
+    return None
+
+
+def gradients(model: nn.Module, batch: Batch, loss: Loss) -> dict[str, Tensor]:
+    """Of the parameters that get one."""
+    batch = copy.deepcopy(batch)
+    objective(batch.through(model.train()), batch.target, loss, None, None).backward()
+    return {name: w.grad for name, w in model.named_parameters() if w.grad is not None}
+
+
+def why_unstackable(models: Sequence[nn.Module], batch: Batch, loss: Loss) -> str | None:
+    """Takes one step with the models stacked, and compares. It uses them up."""
+    for model in models:
+        for layer in model.modules():
+            is_ours = isinstance(layer, nn.Dropout) and getattr(layer, "inverted", True)
+            if isinstance(layer, nn.modules.dropout._DropoutNd) and not is_ours:
+                return f"{type(layer).__name__} cannot be stacked"
+        set_dropout(model, 0)
+    states = _other_random_states()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "There is a performance drop")
+            alone = [copy.deepcopy(model) for model in models]
+            expected = [gradients(model, batch, loss) for model in alone]
+            block = Block(batch, torch.ones(1).double(), torch.zeros(1), torch.zeros(1).long())
+            rules = dict.fromkeys(expected[0], _PLAIN_DESCENT)
+            courses = [Course(m, repeat(block), iter([1]), Strengths(), rules) for m in models]
+            Stack(courses, loss).train()
+    except Exception as error:  # Whatever a user's model raises here, the loop may yet run it.
+        return f"vmap cannot run it ({str(error).splitlines()[0].split('. ')[0][:120]})"
+    if _other_random_states() != states:
+        return "it draws random numbers outside PyTorch"
+    for stacked, reference, wanted in zip(models, alone, expected, strict=True):
+        scale = max(float(each.abs().max()) for each in wanted.values())
+        for name, gradient in wanted.items():
+            before = reference.get_parameter(name).detach()
+            miss = (before - gradient - stacked.get_parameter(name).detach()).abs().max()
+            if miss > 1e-2 * scale + 1e-6 * before.abs().max():
+                return "stacking changes its gradients"
+    return None
+
+
+def _other_random_states() -> object:
+    _, keys, position, *_ = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), bytes(keys), position  # type: ignore[arg-type]

@@ -1,0 +1,239 @@
+"""Trains jobs on a user's module: stacked where that works and is faster, and else in a loop."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.folds import Split, spaced
+from fitdoctor.core.job import Job, Trial
+from fitdoctor.core.metrics import OWN_LOSS, Metric, find_metric
+from fitdoctor.core.pausing import OutOfTime
+from fitdoctor.core.regimen import Regimen
+from fitdoctor.engines.trainer import SAMPLE_ROWS, Trainer
+from fitdoctor.torch.batches import Batch, for_loss
+from fitdoctor.torch.dropout import Dropout
+from fitdoctor.torch.engine.alone import optimised, train_alone
+from fitdoctor.torch.engine.bundling import most_in_a_stack, stacks
+from fitdoctor.torch.engine.course import Rule, sole_use
+from fitdoctor.torch.engine.stack import Stack
+from fitdoctor.torch.engine.updates import rule_of
+from fitdoctor.torch.treatment import stacking
+from fitdoctor.torch.treatment.augmenting import Features
+from fitdoctor.torch.treatment.case import Case
+from fitdoctor.torch.treatment.learner import Learner, Trained, predictions
+from fitdoctor.torch.treatment.task import FAILURES, Task, constant_guesses
+
+_BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION = 20, 12  # with gradients, moments and temporaries
+
+
+class Method(NamedTuple):
+    """How models of one architecture are trained."""
+
+    why_alone: str | None  # None if they are stacked
+    rules: dict[str, Rule]
+    channels_last: bool
+    bytes: int  # that one takes in training
+
+
+def loss_metric(task: Task) -> Metric:
+    if task.kind == "loss":
+        return OWN_LOSS
+    return find_metric(None if task.classes else task.kind, task.classes)
+
+
+class ModuleTrainer(Trainer[Trained]):
+    judge_folds = 2
+
+    def __init__(
+        self,
+        data: Dataset,
+        metric: Metric,
+        case: Case,
+        task: Task,
+        features: Features | None,
+        start: Regimen,
+    ) -> None:
+        super().__init__(data, metric)
+        self.case, self.task, self.features, self.start = case, task, features, start
+        self.calibrates = bool(task.classes and case.anatomy(start).head is not None)
+        self._methods: dict[str, Method] = {}
+        held = case.examples.tensors
+        self.cells = held and sum(leaf[0].numel() for leaf in tree_leaves(held))
+
+    @property
+    def loss(self) -> Metric:
+        return loss_metric(self.task)
+
+    def judge(self, recipe: Regimen) -> Regimen:
+        repairs = {name: getattr(recipe, name) for name in ("relu", "reinitialise", "normalise")}
+        return self.start.dosed(repairs | {"early_stopping": True})
+
+    def work(self, job: Job) -> float:
+        return len(job.split.train) * job.recipe.epochs * self.method(job.recipe).bytes
+
+    def job_bytes(self) -> float:
+        return self.method(self.start).bytes
+
+    def bundles(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+        def most(job: Job) -> int:
+            method = self.method(job.recipe)
+            return 1 if method.why_alone else most_in_a_stack(self.case.device, method.bytes)
+
+        return stacks(jobs, lambda job: job.recipe.architecture, most, workers)
+
+    def run_together(self, jobs: Sequence[Job]) -> list[Trial[Trained]]:
+        with sole_use():
+            method = self.method(jobs[0].recipe)
+            learners = [Learner(self, job, self.cleaned(job)) for job in jobs]
+            try:
+                if method.why_alone:
+                    for learner in learners:
+                        self._train_alone(learner, method)
+                else:
+                    self._train_stacked(learners, method)
+            except OutOfTime:
+                if jobs[0].recipe != self.start:
+                    raise
+            except torch.OutOfMemoryError:
+                if len(jobs) == 1:
+                    raise
+                learners = []
+            if trials := [learner.trial or learner.cut_short() for learner in learners]:
+                if any(trial.train_error < 0 for trial in trials):
+                    raise not_positive()
+                return trials
+        half = len(jobs) // 2
+        return self.run_together(jobs[:half]) + self.run_together(jobs[half:])
+
+    def _train_stacked(self, learners: list[Learner], method: Method) -> None:
+        by_batch_size = defaultdict(list)
+        for learner in learners:
+            learner.course.rules = method.rules
+            learner.course.dropout = {
+                k: p for k, p in self._dropout(learner.job.recipe).items() if p
+            }
+            by_batch_size[learner.batch_size].append(learner.course)
+        for courses in by_batch_size.values():
+            Stack(courses, self.task.loss).train()
+
+    def _dropout(self, regimen: Regimen) -> dict[str, float]:
+        anatomy = self.case.anatomy(regimen)
+        if regimen.dropout is None:
+            return anatomy.dropouts
+        return dict.fromkeys(anatomy.dropouts or anatomy.entries, regimen.dropout)
+
+    def _train_alone(self, learner: Learner, method: Method) -> None:
+        model = learner.model
+        for site, rate in self._dropout(learner.job.recipe).items():
+            _give_fast_dropout(model.get_submodule(site), rate)
+        if method.channels_last:
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = self.case.factory.optimizer(model)
+        for group in optimizer.param_groups:
+            is_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
+            is_unchosen = is_adam and group["fused"] is None and group["foreach"] is None
+            if is_unchosen and all(weight.is_floating_point() for weight in group["params"]):
+                group["fused"] = self.case.device.type in ("cpu", "cuda") or None
+        train_alone(learner.course, optimizer, self.task.loss)
+
+    def method(self, regimen: Regimen) -> Method:
+        if regimen.architecture not in self._methods:
+            with sole_use():
+                self._methods[regimen.architecture] = self._probe(regimen)
+        return self._methods[regimen.architecture]
+
+    def _probe(self, regimen: Regimen) -> Method:
+        case, loss = self.case, self.task.loss
+        anatomy, model = case.anatomy(regimen), case.model(regimen, 1)
+        batch = case.read(model, case.probe_rows)
+        learning = stacking.gradients(model, batch, loss)
+        rules: dict[str, Any] = dict.fromkeys(learning, Rule())
+        if case.factory.has_optimizer:
+            optimizer = case.factory.optimizer(model)
+            groups = optimised(model, optimizer)
+            rules = {name: rule_of(optimizer, groups[name]) for name in learning if name in groups}
+        why = stacking.why_slower(model, anatomy, case.device)
+        if case.examples.tensors is None:
+            why = "its rows are read batch by batch"
+        elif None in rules.values():
+            why = "only plain SGD, Adam and AdamW can be stacked"
+        why = why or stacking.why_unstackable([case.model(regimen, s) for s in (1, 2)], batch, loss)
+        size = _BYTES_PER_WEIGHT * stacking.size_of(model)
+        size += _BYTES_PER_ACTIVATION * anatomy.activations
+        return Method(
+            why, rules, anatomy.convolves and self._takes_channels_last(model, batch), size
+        )
+
+    def _takes_channels_last(self, model: nn.Module, batch: Batch) -> bool:
+        """The faster layout for images, which a model that calls `view` may refuse."""
+        with suppress(RuntimeError):
+            moved = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            stacking.gradients(moved, batch, self.task.loss)
+            return True
+        return False
+
+    def constant(self, split: Split) -> Trial[Any]:
+        if self.task.kind != "loss":
+            return super().constant(split)
+        model, guess, train_error = self._best_guess
+        with sole_use():
+            return Trial(None, predictions(self, model, split.score, guess), train_error)
+
+    @cached_property
+    def _best_guess(self) -> tuple[nn.Module, Any, float]:
+        """For a loss of unknown form: the best of several constants, or the untrained model."""
+        with sole_use(), torch.no_grad():
+            case, model = self.case, self.case.model(self.start, 0).eval()
+            rows = spaced(np.arange(case.examples.count), SAMPLE_ROWS // 2)
+            batches = [
+                case.read(model, part)
+                for part in np.array_split(rows, len(rows) // case.batch_size + 1)
+            ]
+            outputs = [copy.deepcopy(batch).through(model) for batch in batches[:4]]
+            errors: dict[Any, float] = {}
+            for guess in [
+                lambda same: same,
+                *constant_guesses(outputs[0], [b.target for b in batches]),
+            ]:
+                with suppress(*FAILURES):
+                    pairs = zip(outputs, batches, strict=False)
+                    losses = [
+                        self.task.loss(for_loss(guess(o), self.task.loss), b.target)
+                        for o, b in pairs
+                    ]
+                    if (error := float(torch.stack(losses).mean())) > 0:
+                        errors[guess] = error
+            if not errors:
+                raise not_positive()
+            best = min(errors, key=errors.__getitem__)
+        with sole_use():
+            return model, best, float(predictions(self, model, rows, best).mean())
+
+
+def not_positive() -> InputError:
+    return InputError(
+        "Gains are measured as shares of the loss, so it must stay above zero. Add a constant to "
+        "it, as in `lambda output, target: loss(output, target) + 10`."
+    )
+
+
+def _give_fast_dropout(layer: nn.Module, rate: float) -> None:
+    if type(layer) is nn.Dropout:
+        layer.__class__, layer.inverted = Dropout, True  # type: ignore[assignment]
+    elif not isinstance(layer, nn.modules.dropout._DropoutNd):
+        dropout = Dropout(rate)
+
+        def dropped(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            return dropout(inputs[0]) if layer.training else inputs[0]
+
+        layer.register_forward_pre_hook(dropped)
