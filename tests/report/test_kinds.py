@@ -51,6 +51,13 @@ def test_a_checkup_without_a_verdict_says_whether_it_found_a_fault():
     assert "No fault shows" in Page(replace(faulty, findings=[])).text
 
 
+def test_the_first_screen_explains_the_terms_that_it_uses_and_no_others():
+    evidence = replace(EXAMPLES["log"], next_step="Set weight_decay=0.1.")
+    header = Page(evidence).text.partition("How training went")[0]
+    assert "Weight decay : shrinking" in header
+    assert "Dropout" not in header
+
+
 def test_the_snippet_is_printed_whole_and_unindented():
     assert str(Report(EXAMPLES["module"])).endswith("\n\n" + SNIPPET.strip())
 

@@ -122,6 +122,7 @@ def _comparing(results: pd.DataFrame, columns: int, noise: float) -> Part:
         )
     ]
     ends = ", ".join(f"{number(line.values[-1])} with {line.label}" for line in series)
+    is_surer = loss["cleaning"] > loss[NO_REMEDY] and mistakes["cleaning"] < mistakes[NO_REMEDY]
     return Part(
         "Augmentation, cleaning, and everything together",
         "Augmentation adds fresh noise to the inputs at every step, so that no row is ever seen "
@@ -136,7 +137,9 @@ def _comparing(results: pd.DataFrame, columns: int, noise: float) -> Part:
         f"{alone['mistakes'].idxmin()} makes the fewest mistakes. With all together, log loss is "
         f"{against(loss[TOGETHER], loss[NO_REMEDY])} that with none, and mistakes go from "
         f"{mistakes[NO_REMEDY]:.0%} to {mistakes[TOGETHER]:.0%}. A perfect model would be marked "
-        f"wrong on {noise:.0%}, the wrong labels.",
+        f"wrong on {noise:.0%}, the wrong labels."
+        + is_surer
+        * " Cleaning lowers mistakes yet raises log loss: the measure matters too.",
         [
             plot(
                 "Validation error under each remedy",

@@ -28,7 +28,7 @@ EARLY_SHARE = 0.05
 
 def training_charts(evidence: Evidence) -> list[Chart]:
     kind = kind_of(evidence)
-    first = f"Before: {kind.start}" if evidence.score else f"Training and validation {kind.error}"
+    first = f"Before: {kind.start}" if evidence.score else f"The {kind.error} during training"
     named = {first: evidence.history, f"After: {kind.best}": evidence.treated_history}
     charts = history_charts({title: history for title, history in named.items() if history}, kind)
     if evidence.verdict == "improving":  # the lowest reading so far is no reason to stop
@@ -40,7 +40,7 @@ def training_charts(evidence: Evidence) -> list[Chart]:
 
 def history_charts(named: dict[str, History], kind: Kind) -> list[Chart]:
     """A chart for each title, all on one scale."""
-    histories = {title: h for title, h in named.items() if h.train or h.validation}
+    histories = {title: h for title, h in named.items() if known([*h.train, *h.validation])}
     x = _time_axis(list(histories.values()))
     y = error_axis(
         [value for history in histories.values() for value in _settled(history.train)],
@@ -62,8 +62,9 @@ def _history_chart(title: str, history: History, kind: Kind, x: Axis, y: Axis) -
         Series("validation", "validation", history.steps, history.validation),
     ]
     series = [curve for curve in curves if known(curve.values)]
-    sentences = _validation_story(history, kind) if known(history.validation) else []
-    if not sentences:
+    if known(history.validation):
+        sentences = _validation_story(history, kind)
+    else:
         sentences = [_training_story(curves[0], history, kind)]
     if (highest := max(known([*history.train, *history.validation]), default=0)) > y.high:
         sentences.append(f"Values of up to {number(highest)} lie above the picture.")
@@ -89,15 +90,16 @@ def _validation_story(history: History, kind: Kind) -> list[str]:
     if history.train and history.train[-1] is not None:
         against = f", against {number(history.train[-1])} on the training {kind.example}s"
     if history.best_step == history.steps[-1]:
-        return [f"{sentences[0][:-1]}, the last{against}."]
+        return [
+            f"Validation {kind.error} ended at its lowest, {number(history.last_value)}{against}."
+        ]
     return [*sentences, f"At the end it was {number(history.last_value)}{against}."]
 
 
 def _training_story(train: Series, history: History, kind: Kind) -> str:
     values = known(train.values)
-    if not values:
-        return f"No finite {kind.error} was recorded."
-    story = f"Training {kind.error} went from {number(values[0])} to {number(values[-1])}"
+    change = f"went from {number(values[0])} to" if len(values) > 1 else "was measured once, at"
+    story = f"Training {kind.error} {change} {number(values[-1])}"
     if train.values[-1] is None:
         story += f", and was not a finite number at {moment(history, train.positions[-1])}"
     return f"{story}. With no validation {kind.error}, overfitting would not show."
@@ -118,7 +120,7 @@ def _mistakes_chart(history: History) -> Chart | None:
     series = [Series("validation", "validation", list(shares), percents)]
     x, y = _time_axis([history]), linear_axis(percents)
     mark = Mark("lowest", best, 100 * shares[best])
-    return Chart("Wrong answers", caption, history.unit, "percent", x, y, series, mark)
+    return Chart("Wrong answers", caption, history.unit, "percent wrong", x, y, series, mark)
 
 
 def _time_axis(histories: Sequence[History]) -> Axis:

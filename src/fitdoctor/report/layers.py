@@ -131,7 +131,10 @@ def _flow_grid(flow: Flow, unit: str) -> Grid:
     sizes = [[flow.gradients[time][layer] for time in times] for layer in layers]
     scale = log_axis(size for row in sizes for size in row)
     rows = [
-        (flow.layers[layer], [None if size is None else scale.within(size) / 100 for size in row])
+        (
+            _named(flow.layers[layer]),
+            [None if size is None else scale.within(size) / 100 for size in row],
+        )
         for layer, row in zip(layers, sizes, strict=True)
     ]
     everything = [

@@ -15,7 +15,7 @@ from fitdoctor.report import layers, wording
 
 MOST_DROPPED = 3
 MOST_FINDINGS = 4
-MOST_LAYERS = 16
+MOST_LAYERS = 20
 VERDICT_COLOURS = {"good": "green", "improving": "green", "unstable": "red", "no-signal": "red"}
 OUTCOME_COLOURS = {"helped": "green", "hurt": "red"}
 

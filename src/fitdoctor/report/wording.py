@@ -42,10 +42,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def tick(value: float) -> str:
+def tick(value: float, largest: float) -> str:
     """Round numbers, short enough that an axis's labels do not collide on a phone."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if max(size, 1e4) <= abs(value) < 1e9 and value % (size / 10) == 0:
+        if 1e4 <= largest < 1e9 and abs(value) >= size and value % (size / 10) == 0:
             return f"{value / size:g}{suffix}"
     return number(value)
 
