@@ -28,7 +28,7 @@ def test_a_users_own_model_has_no_recipe(name):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("module", "a study of your network: 2,000 examples, 10 classes"),
+        ("module", "a study of your network: 2,000 rows, 10 classes"),
         ("module", "The treated model is yours with dropout=0.2, weight_decay=0.5"),
         ("log", "Lowest validation loss 0.6986 at step 2,250 At the end, step 5,000 1.102 +58%"),
         ("log", "validation eval/loss Joined 2 restarts."),

@@ -35,24 +35,22 @@ def capacity_chart(points: Sequence[Point], metric: str) -> Chart | None:
     return size_chart("Error against model size", caption, "parameters", metric, points, mark)
 
 
-def data_chart(
-    points: Sequence[Point], forecast: Forecast | None, metric: str, noun: str = "row"
-) -> Chart | None:
+def data_chart(points: Sequence[Point], forecast: Forecast | None, metric: str) -> Chart | None:
     scored = _scored(points)
     if not scored:
         return None
     sizes = sorted({min(scored), max(scored)})
-    ends = [f"{number(scored[size])} with {counted(size, noun)}" for size in sizes]
+    ends = [f"{number(scored[size])} with {counted(size, 'row')}" for size in sizes]
     caption = f"Validation error was {' and '.join(ends)}."
     mark = None
     if forecast:
         mark = Mark("forecast", forecast.rows, forecast.error, (forecast.low, forecast.high))
         caption += (
-            f" With {counted(forecast.rows, noun)} it may be about {number(forecast.error)} "
+            f" With {counted(forecast.rows, 'row')} it may be about {number(forecast.error)} "
             f"({forecast.level:.0%} interval {number(forecast.low)} to {number(forecast.high)}); "
             "that is a forecast, not a measurement."
         )
-    return size_chart(f"Error against {noun}s", caption, f"training {noun}s", metric, points, mark)
+    return size_chart("Error against rows", caption, "training rows", metric, points, mark)
 
 
 def size_chart(

@@ -49,4 +49,4 @@ TEMPLATES = Environment(
 TEMPLATES.globals.update(charts=charts, curves=curves, figures=figures, layers=layers)
 TEMPLATES.globals.update(glossary=glossary, kinds=kinds, wording=wording, spell=spell)
 TEMPLATES.filters.update(number=wording.number, words=wording.words, shortened=wording.shortened)
-TEMPLATES.filters.update(sentence=wording.sentence, plain=_plain)
+TEMPLATES.filters.update(plain=_plain)

@@ -56,7 +56,7 @@ _FAULTY_BATCH = "This batch shows a fault", "Part of the network, or its loss, i
 _KINDS: dict[Subject, Kind] = {
     "table": Kind(""),
     "estimator": _ESTIMATOR,
-    "module": replace(_ESTIMATOR, examined="a study of your network", example="example"),
+    "module": replace(_ESTIMATOR, examined="a study of your network"),
     "batch": Kind(
         "a checkup on one batch",
         headlines={

@@ -74,7 +74,7 @@ def _verdict(evidence: Evidence) -> Iterator[Row]:
 def _data(evidence: Evidence) -> Iterator[Row]:
     if (data := evidence.data) is None:
         return
-    yield "Data", _text(wording.data_line(evidence, data))
+    yield "Data", _text(wording.data_line(data))
     if data.dropped:
         dropped = [f"{wording.dropped_subject(item)} ({item.reason})" for item in data.dropped]
         yield "Dropped", _text(wording.listing(dropped, MOST_DROPPED))

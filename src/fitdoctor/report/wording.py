@@ -6,7 +6,6 @@ from fitdoctor.core.evidence import DataSummary, Dropped, Effect, Evidence, Hist
 from fitdoctor.core.phrases import listing as listing
 from fitdoctor.core.phrases import number as number
 from fitdoctor.core.runs import Run
-from fitdoctor.report.kinds import kind_of
 
 PARTIAL = "The budget ran out before the study finished."
 
@@ -32,10 +31,6 @@ def shortened(text: str, length: int = 40) -> str:
 
 def code_lines(code: str) -> list[str]:
     return [printable(line.expandtabs(4)) for line in code.strip("\n").split("\n")]
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str) -> str:
@@ -111,8 +106,8 @@ def treated_interval(score: Score) -> str:
     return f"95% interval {number(score.low)} to {number(score.high)}"
 
 
-def data_line(evidence: Evidence, data: DataSummary) -> str:
-    rows = counted(data.rows, kind_of(evidence).example)
+def data_line(data: DataSummary) -> str:
+    rows = counted(data.rows, "row")
     if data.rows_used != data.rows:
         rows = f"{data.rows_used:,} of {rows}"
     if not data.types:
