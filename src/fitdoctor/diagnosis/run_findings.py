@@ -208,6 +208,19 @@ def lapses(case: Case) -> Finding | None:
     )
 
 
+def slight_rise(case: Case) -> Finding | None:
+    validation = case.validation
+    if not (validation and validation.rises_steadily and validation.rise > limit.SLIGHT_RISE):
+        return None
+    return Finding(
+        "slight-rise",
+        f"The validation loss has crept up since {case.at(case.history.best_step)}. This may be "
+        "the start of overfitting, though a small validation set can drift as far by chance.",
+        {"best_step": case.history.best_step},
+        "Use early stopping: training for longer is unlikely to help.",
+    )
+
+
 def relapse(case: Case) -> Finding | None:
     train = case.train
     if train is None or train.rise < limit.RELAPSE + limit.SURE * train.error:

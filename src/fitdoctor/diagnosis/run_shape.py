@@ -67,6 +67,10 @@ class Shape:
         return float(self.smooth[-1] - self.smooth.min())
 
     @property
+    def rises_steadily(self) -> bool:
+        return self.rise > limit.SUSTAINED * self.error
+
+    @property
     def ends_in_a_jump(self) -> bool:
         """Whether the last reading is one bad epoch, unlike any move in the second half."""
         moves = np.diff(self.logs[len(self) // 2 :])
@@ -93,8 +97,11 @@ def has_turned_up(validation: Shape, train: Shape | None) -> bool:
         return False
     if validation.ends_in_a_jump:
         return has_turned_up(Shape(validation.values[:-1]), train)
-    # Where the training loss pulls away, a rise is expected and needs less proof.
-    return validation.rise > limit.SUSTAINED * validation.error or pulls_away(train, validation)
+    if validation.rises_steadily or validation.noise > limit.ERRATIC:
+        return validation.rises_steadily
+    # Less proof will do for a rise that is large, or that comes with a widening gap.
+    large = validation.rise > max(limit.LARGE_RISE, limit.LIKELY * validation.error)
+    return large or pulls_away(train, validation)
 
 
 def pulls_away(train: Shape | None, validation: Shape) -> bool:
@@ -108,24 +115,19 @@ def pulls_away(train: Shape | None, validation: Shape) -> bool:
 def forecast_gain(validation: Shape, train: Shape | None) -> float:
     """The share by which training as long again would lower the validation loss.
 
-    The recent slope is discounted for each sign that it will not last: it is flatter than before,
-    the training loss is flattening, or the training loss falls faster than the validation loss.
+    The recent slope is discounted for two signs that it will not last: the training loss is
+    flattening, or it falls faster than the validation loss does.
     """
     if train is None or len(train) < limit.FEWEST_READINGS:
         train = validation
     now, train_now = _recent_slope(validation), _recent_slope(train)
     if min(now, train_now) <= 0:
         return 0.0
-
-    def kept(slope: float, before: float, most: float) -> float:
-        return most if slope >= most * before else slope / before
-
-    lasting = math.sqrt(kept(now, validation.slope(0.5, 0.75)[0], 2))
-    lasting *= kept(train_now, train.slope(0.5, 0.75)[0], 2) * kept(now, train_now, 1)
-    return -math.expm1(-now * lasting)
+    pace = train_now / max(train.slope(0.5, 0.75)[0], train_now / limit.MOST_PACE)
+    return -math.expm1(-now * pace * math.sqrt(min(1, now / train_now)))
 
 
 def _recent_slope(shape: Shape) -> float:
     slope, error = shape.slope(1 - limit.RECENT, 1)
     trust = 1 / (1 + (error / limit.SLOPE_ERROR) ** 2)
-    return trust * slope + (1 - trust) * shape.slope(0.5, 1)[0]
+    return min(trust * slope + (1 - trust) * shape.slope(0.5, 1)[0], slope + limit.LEEWAY * error)

@@ -7,16 +7,21 @@ FEWEST_READINGS = 5  # of the validation loss, for any verdict but a plain one
 PLAIN_RISE = 0.15  # over two readings running, which shows overfitting in an even shorter run
 SMOOTHING = 0.1  # the share of a curve that one average covers
 
-OVERFIT_RISE = 0.065  # of the last validation loss above its minimum
-SUSTAINED = 2  # standard errors by which the averaged validation loss must have risen too
+OVERFIT_RISE = 0.07  # of the last validation loss above its minimum
+SUSTAINED = 4  # standard errors by which the averaged validation loss must have risen too
+LIKELY = 1  # standard errors that will do for a large rise
+LARGE_RISE = 0.10  # of the averaged validation loss
+SLIGHT_RISE = 0.03  # of the averaged validation loss, which is a finding but not yet a verdict
 LONE_JUMP = 3  # times any recent move, beyond which the last reading is one bad epoch
 APART = 1.1  # validation over training loss, for a gap that counts as widening
-WIDENING = 0.03  # of that gap per doubling of the run
+WIDENING = 0.02  # of that gap per doubling of the run
 LOST_SCORE = 0.05  # of a metric's best value, which shows overfitting where no loss was logged
 
-IMPROVING_GAIN = 0.045  # forecast from training as long again
-RECENT = 0.15  # the share of a curve whose slope the forecast starts from
-SLOPE_ERROR = 0.004  # per doubling of the run, above which the whole second half counts for more
+IMPROVING_GAIN = 0.055  # forecast from training as long again
+RECENT = 0.2  # the share of a curve whose slope the forecast starts from
+SLOPE_ERROR = 0.008  # per doubling of the run, above which the whole second half counts for more
+LEEWAY = 2  # standard errors by which that may steepen the recent slope
+MOST_PACE = 2  # the most that a steepening training loss multiplies the forecast by
 
 RISEN = 0.002  # of the last training loss above the first, in a log of whole epochs
 STILL_LEARNING = 0.2  # a fall in the validation loss that excuses a risen training loss

@@ -45,6 +45,7 @@ def judge_run(curves: RunCurves, run: Run) -> Evidence:
     else:
         verdict, summary, next_step = _by_loss(case, validation) if validation else _by_metric(case)
         findings = [find.confidence(case), find.relapse(case)] if verdict == "overfit" else []
+        findings += [find.slight_rise(case)] if verdict == "good" else []
         findings += [find.lapses(case), find.scatter(case)]
         if verdict != "overfit":
             findings.append(find.gap(case))
@@ -115,7 +116,11 @@ def _by_loss(case: Case, validation: Shape) -> Ruling:
         return "unknown", summary, f"Keep the weights of {keep}, and see whether the loss returns."
     if (gain := forecast_gain(validation, train)) > limit.IMPROVING_GAIN:
         summary = f"{state} Training as long again may lower it by roughly {gain:.0%}."
-        return "improving", summary, "Train for longer, with early stopping."
+        return (
+            "improving",
+            summary,
+            "Train for longer, with early stopping. Stretch any schedule of the rate to match.",
+        )
     if ruling := _short_of_target(case, history.best_value):
         return ruling
     if max(validation.fall, train.fall if train else 0) < limit.LEARNED:
@@ -125,7 +130,7 @@ def _by_loss(case: Case, validation: Shape) -> Ruling:
             "learned, try a rate ten times higher, and check that gradients reach the weights."
         )
         return "unknown", summary, next_step
-    summary = f"The run has levelled off with no sustained rise. {state}"
+    summary = f"The run has levelled off, with no clear sign of overfitting. {state}"
     next_step = f"Keep the weights of {keep}."
     if case.curves.target_loss is None:
         next_step += " Curves cannot show whether a larger model would do better: try one."

@@ -30,10 +30,15 @@ def runs_in(log: Log, choice: Choice) -> Iterator[Found]:
     train, validation = _without_fillers(log, train, validation)
     train = _with_hidden_nan(log, train, validation, notes)
     unit, clock = _clock(log, train, validation, notes)
+    metric = log.series.get(choice.metric or "", _NOTHING)
+    if _ends_in_a_recheck(train, validation, clock):
+        notes.append("The last validation scores a finished model again, and was left out.")
+        metric = _but_last(metric, validation)
+        validation = _but_last(validation, validation)
     cuts = fresh_starts(clock, train.rows, validation.rows, log.headers)
     for number, (start, end) in enumerate(pairwise([0, *cuts, len(clock)]), 1):
         curves, replaced = [], []
-        for series in train, validation, log.series.get(choice.metric or "", _NOTHING):
+        for series in train, validation, metric:
             part = slice(*np.searchsorted(series.rows, [start, end]))
             whole = Curve(clock[series.rows[part]], series.values[part])
             curves.append(in_order(whole))
@@ -108,6 +113,22 @@ def _with_hidden_nan(log: Log, train: Series, validation: Series, notes: list[st
         notes.append("The epochs go on with empty losses, which were read as NaN.")
         return Series(rows, np.append(train.values, np.full(len(blank), np.nan)))
     return train
+
+
+def _ends_in_a_recheck(train: Series, validation: Series, clock: Ints) -> bool:
+    """Scripts often reload the best weights and validate once more, which would hide a rise."""
+    if len(validation.rows) < 3 or not len(train.rows) or validation.rows[-1] <= train.rows[-1]:
+        return False
+    *earlier, before, last = validation.values.tolist()
+    beyond = clock[validation.rows[-1]] > clock[train.rows[-1]]
+    again = clock[validation.rows[-1]] == clock[validation.rows[-2]]
+    exact = round(last, 5) != last  # rounded losses can be equal by chance
+    return bool(last != before and last in earlier and (beyond or again or exact))
+
+
+def _but_last(series: Series, validation: Series) -> Series:
+    end = -1 if len(series.rows) == len(validation.rows) else None
+    return Series(series.rows[:end], series.values[:end])
 
 
 def _clock(log: Log, train: Series, validation: Series, notes: list[str]) -> tuple[str, Ints]:

@@ -13,6 +13,7 @@ _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".log", ".txt", ".out
 _NOT_RUNS = {"site-packages", "node_modules", "__pycache__"}
 _MENTION = re.compile(rb"loss|cost|(train|val|eval|test)\w*\W?(r?mse|mae|nll|err)|SQLite")
 _HEAD = 1 << 20
+_PROGRESS_BARS = bytes.maketrans(b"\b\x1b", b"  ")  # whose codes would pass for binary data
 
 
 def logs_at(path: Path, wanted: list[str], skip: Callable[[str], None]) -> list[Log]:
@@ -87,9 +88,9 @@ def _logs_in_file(path: Path) -> Iterator[Log]:
     if data.startswith(b"PK\x03\x04"):
         found = [delimited.sheet_of(read_workbook(file, UNTOLD))]
     else:
-        encoding = chardet.detect(data, include_encodings=ENCODINGS, no_match_encoding=None)[
-            "encoding"
-        ]
+        sample = data[:_HEAD].translate(_PROGRESS_BARS)
+        guess = chardet.detect(sample, include_encodings=ENCODINGS, no_match_encoding=None)
+        encoding = guess["encoding"]
         if encoding is None:
             raise InputError(f"{path} is not text. Save the log as CSV or JSON, in UTF-8.")
         data = data.decode(encoding, errors="replace").encode()

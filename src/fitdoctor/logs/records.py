@@ -21,7 +21,7 @@ _CLOSERS = {"{": "}", "[": "]"}
 
 def sheets_in(text: str) -> Iterator[Sheet]:
     first, _, rest = text.lstrip().partition("\n")
-    if rest.strip() and first.startswith("{") and isinstance(_parsed(first), dict):
+    if rest.strip() and re.match(r'{\s*"', first) and isinstance(_parsed(first), dict):
         yield _from_lines(text)
     elif (document := _parsed(text)) is not None:
         yield from _within(document)

@@ -1,0 +1,175 @@
+"""The training runs that `runs.py` diagnoses. Each follows from its data set's name and a number.
+
+Most are networks on the fused kernel, whose training loss is measured after each epoch. The rest
+are PyTorch MLPs, CNNs and GRUs, which log the mean of the batch losses, dropout included.
+"""
+
+import gzip
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import make_classification, make_friedman1
+
+from fitdoctor import Recipe
+from fitdoctor.core.dataset import Dataset
+from fitdoctor.engines.descent import Descent
+from fitdoctor.engines.encoding import learn_encoder
+from fitdoctor.engines.network import Network
+from fitdoctor.engines.rules import initial_layers
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+TEST_ROWS = 4000
+VALIDATION_ROWS = (100, 200, 500, 1000)
+TARGETS = {
+    "protein": "RMSD",
+    "letter": "lettr",
+    "adult": "income",
+    "bike_hourly": "cnt",
+    "satellite": "classes",
+}
+
+
+@cache
+def load(name, tables):
+    """Standardised inputs, targets, and the number of classes (0 for numbers)."""
+    if name in TARGETS:
+        import pandas as pd
+
+        table = pd.read_csv(tables / f"{name}.csv").drop(columns="datetime", errors="ignore")
+        y = table.pop(TARGETS[name])
+        y = y.to_numpy() if y.dtype.kind in "fi" else y.to_numpy(str)
+        x = pd.get_dummies(table).fillna(0).to_numpy(float)
+    elif name == "friedman":
+        x, y = make_friedman1(12_000, noise=1.0, random_state=0)
+    elif name in ("two-clusters", "five-clusters"):
+        classes = 2 if name == "two-clusters" else 5
+        x, y = make_classification(12_000, 20, n_informative=8, n_classes=classes, random_state=0)
+        y = y.astype(str)
+    elif name == "sequences":
+        x = np.random.default_rng(0).normal(size=(12_000, 8, 2))
+        x, y = x.reshape(-1, 16), (x[:, :, 0] * (x[:, :, 1] > 0)).sum(axis=1)
+    else:
+        images, labels = (
+            gzip.decompress((FASHION / f"t10k-{part}-ubyte.gz").read_bytes())
+            for part in ("images-idx3", "labels-idx1")
+        )
+        x = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 14, 2, 14, 2).mean((2, 4))
+        x, y = x.reshape(-1, 196), np.frombuffer(labels, np.uint8, offset=8).astype(str)
+    x = np.ascontiguousarray(np.clip((x - x.mean(0)) / (x.std(0) + 1e-9), -6, 6), np.float32)
+    if y.dtype.kind == "U":
+        names, y = np.unique(y, return_inverse=True)
+        return x, y.astype(float), len(names)
+    return x, (y - y.mean()) / y.std(), 0
+
+
+def train(name, number, tables):
+    """Curves of (training loss, test loss, loss and accuracy on each validation set)."""
+    rng = np.random.default_rng([zlib.crc32(name.encode()), number])
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def between(low, high):
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    x, y, classes = load(name, tables)
+    model = {"fashion-cnn": "cnn", "sequences": "gru"}.get(name, "mlp" if number % 5 == 4 else "")
+    epochs = round(between(10, {"": 1000, "mlp": 100}.get(model, 30)))
+    held = TEST_ROWS + max(VALIDATION_ROWS)
+    rows = rng.permutation(len(x))[: held + round(between(200, 800 if model else 3000))]
+    x, y = x[rows], y[rows]
+    if noise := pick(0, 0, 0.1, 0.3):
+        wrong = rng.random(len(y)) < noise
+        y = np.where(wrong, rng.permutation(y), y) if classes else rng.normal(y, 2 * noise)
+    optimizer = pick("adamw", "adamw", "sgd")
+    rate = between(1e-4, 1e-2) * (10 if optimizer == "sgd" else 1)
+    if rng.random() < 0.15:
+        optimizer, rate = pick(("sgd", between(0.3, 30)), ("sgd", 3), ("adamw", between(0.3, 3)))
+    recipe = Recipe(
+        hidden=pick((), (8,), (32,), (128,), (32, 32), (64, 64), (48, 48, 48)),
+        activation=pick("relu", "relu", "tanh"),
+        dropout=pick(0, 0, 0.2, 0.5),
+        weight_decay=pick(0, 0, 0.01, 0.3) * (optimizer == "adamw"),
+        optimizer=optimizer,
+        learning_rate=rate,
+        batch_size=pick(32, 64, 128),
+        epochs=2 * epochs,
+    )
+    fit = with_pytorch if model else with_kernel
+    readings = []
+    with np.errstate(all="ignore"):
+        for epoch, (loss, predict) in enumerate(fit(model, recipe, x, y, classes, held, number), 1):
+            if epoch <= epochs or epoch == 2 * epochs:
+                losses, hits = scored(predict(), y[:held], classes)
+                parts = [part[:n].mean() for part in (losses, hits) for n in VALIDATION_ROWS]
+                readings.append([loss(), losses[-TEST_ROWS:].mean(), *parts])
+    return np.array(readings)
+
+
+def scored(outputs, y, classes):
+    if not classes:
+        return (outputs[:, 0] - y) ** 2, np.full(len(y), np.nan)
+    outputs = np.ascontiguousarray(outputs.T)
+    outputs = outputs - outputs.max(axis=0)
+    right = outputs[y.astype(int), np.arange(len(y))]
+    return np.log(np.exp(outputs).sum(axis=0)) - right, right == 0
+
+
+def with_kernel(_, recipe, x, y, classes, held, seed):
+    data = Dataset(x, np.zeros(x.shape[1], int), tuple(map(str, range(x.shape[1]))), y, classes)
+    rows = np.arange(held, len(x))
+    encoder = learn_encoder(data, rows, "standard", 0)
+    layers = initial_layers(recipe, encoder.width, data.outputs, seed)
+    network = Network(encoder, layers, recipe.activation)
+    descent = Descent(network, recipe, data, rows, seed, lambda: None)
+    outputs = descent.packed.last_layer
+    for epoch in range(1, recipe.epochs + 1):
+        descent.run_to(epoch)
+        yield (
+            lambda: scored(outputs(x, rows), y[rows], classes)[0].mean(),
+            lambda: outputs(x, np.arange(held)),
+        )
+
+
+def with_pytorch(model, recipe, x, y, classes, held, seed):
+    import torch
+    from torch import nn
+
+    class Recurrent(nn.GRU):
+        def forward(self, inputs):
+            return super().forward(inputs.view(-1, 8, 2))[1][0]
+
+    torch.manual_seed(seed)
+    torch.set_flush_denormal(True)
+    layers, width = [], x.shape[1]
+    if model == "cnn":
+        layers = [nn.Unflatten(1, (1, 14, 14)), nn.Conv2d(1, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU()]
+        layers, width = [*layers, nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Flatten()], 256
+    if model == "gru":
+        layers, width = [Recurrent(2, 16, batch_first=True)], 16
+    for size in recipe.hidden:
+        layers += [nn.Linear(width, size), nn.ReLU(), nn.Dropout(recipe.dropout)]
+        width = size
+    network = nn.Sequential(*layers, nn.Linear(width, classes or 1))
+    optimizer = torch.optim.SGD(network.parameters(), recipe.learning_rate, momentum=0.9)
+    if recipe.optimizer == "adamw":
+        optimizer = torch.optim.AdamW(
+            network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
+    x, y = torch.tensor(x), torch.tensor(y).long() if classes else torch.tensor(y).float()[:, None]
+    criterion = nn.CrossEntropyLoss() if classes else nn.MSELoss()
+    for _ in range(recipe.epochs):
+        network.train()
+        losses = []
+        for batch in (held + torch.randperm(len(x) - held)).split(recipe.batch_size):
+            optimizer.zero_grad()
+            loss = criterion(network(x[batch]), y[batch])
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        yield (
+            lambda losses=losses: np.mean(losses),
+            torch.no_grad()(lambda: network.eval()(x[:held]).numpy()),
+        )

@@ -1,0 +1,202 @@
+"""Each verdict and finding on a planted curve, beside a healthy one."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fitdoctor import InputError, diagnose, load
+
+NAN = float("nan")
+T = np.arange(60)
+FALLING = 0.2 + np.exp(-T / 6)
+LEVEL = FALLING + 0.02
+RISING = LEVEL + 0.005 * np.maximum(T - 25, 0)
+ACCURACY = 0.9 - 0.5 * np.exp(-T / 5)
+
+
+def codes(report):
+    return [finding.code for finding in report.findings]
+
+
+def noisy(curve, size, seed=0):
+    return curve * np.exp(np.random.default_rng(seed).normal(0, size, len(curve)))
+
+
+def test_a_healthy_run_is_good_and_has_no_finding():
+    report = diagnose(FALLING, LEVEL, metrics={"accuracy": ACCURACY})
+    assert (report.verdict, codes(report)) == ("good", [])
+
+
+def test_a_sustained_rise_is_overfitting_and_names_the_step_to_stop_at():
+    report = diagnose(FALLING, RISING, steps=100 * (T + 1), unit="step")
+    best = 100 * (RISING.argmin() + 1)
+    assert (report.verdict, report.history.best_step) == ("overfit", best)
+    assert f"Stop at step {best}" in report.evidence.next_step
+
+
+def test_a_run_that_is_still_falling_is_improving():
+    assert diagnose(1 / (T + 1) ** 0.5, 1.1 / (T + 1) ** 0.5).verdict == "improving"
+
+
+def test_noise_on_a_plateau_is_seldom_overfitting():
+    verdicts = [diagnose(FALLING, noisy(LEVEL, 0.02, seed)).verdict for seed in range(100)]
+    assert verdicts.count("overfit") <= 3
+
+
+@pytest.mark.parametrize("epoch", [40, 59])
+def test_one_bad_epoch_is_not_overfitting(epoch):
+    validation = noisy(LEVEL, 0.005) * np.where(epoch == T, 2, 1)
+    assert diagnose(FALLING, validation).verdict == ("good" if epoch == 40 else "unknown")
+
+
+def test_a_slight_rise_is_a_finding():
+    report = diagnose(FALLING, LEVEL + 0.0006 * np.maximum(T - 35, 0))
+    assert (report.verdict, codes(report)) == ("good", ["slight-rise"])
+
+
+def test_a_gap_alone_is_a_finding():
+    report = diagnose(FALLING / 100, LEVEL)
+    assert (report.verdict, codes(report)) == ("good", ["large-gap"])
+
+
+def test_a_running_loss_above_validation_is_explained_and_masks_nothing():
+    report = diagnose(FALLING + 0.5, LEVEL)
+    assert (report.verdict, codes(report)) == ("good", ["train-above-validation"])
+    assert "running loss" in report.findings[0].message
+    assert diagnose(FALLING + 0.5, RISING).verdict == "overfit"
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_overconfidence_is_told_from_lost_accuracy(scale):
+    kept = diagnose(FALLING, RISING, metrics={"accuracy": scale * (ACCURACY + T / 5000)})
+    assert codes(kept) == ["overconfident"]
+    assert "keep epoch 59" in kept.findings[0].advice and "calibrate" in kept.findings[0].advice
+    lost = diagnose(FALLING, RISING, metrics={"accuracy": scale * (ACCURACY - RISING + LEVEL)})
+    assert codes(lost) == ["lost-accuracy"]
+
+
+def test_the_direction_of_an_unknown_metric_is_required():
+    with pytest.raises(InputError, match="my_score:max"):
+        diagnose(FALLING, metrics={"my_score": RISING})
+    for name in "rmse", "my_score:min":
+        assert (
+            f"epoch {RISING.argmin()}" in diagnose(FALLING, metrics={name: RISING}).evidence.summary
+        )
+    assert "at epoch 59" in diagnose(FALLING, metrics={"auc": ACCURACY}).evidence.summary
+
+
+@pytest.mark.parametrize("validation", [[NAN, 0.9, 0.5], [0.9, NAN, 0.5]])
+def test_nan_is_never_best_and_blocks_nothing(validation):
+    report = diagnose([1, 0.8, 0.4], validation)
+    assert (report.history.best_step, report.history.best_value) == (2, 0.5)
+    assert "non-finite-validation" in codes(report)
+
+
+@pytest.mark.parametrize(
+    ("train", "validation"),
+    [
+        (FALLING, np.full(60, NAN)),
+        (np.where(T < 30, FALLING, NAN), np.where(T < 30, LEVEL, NAN)),
+        (np.where(T == 30, np.inf, FALLING), LEVEL),
+        (1.05**T, 1.05**T),
+        (np.where(T < 40, FALLING, 1.1), np.where(T < 40, LEVEL, 1.1)),
+        (noisy(np.linspace(1, 2, 5000), 0.3), None),
+    ],
+)
+def test_divergence(train, validation):
+    report = diagnose(train, validation)
+    assert (report.verdict, codes(report)) == ("unstable", ["diverged"])
+    assert "diverged" in report.findings[0].message
+
+
+def test_noisy_batches_are_not_divergence():
+    for seed in range(30):
+        assert diagnose(noisy(np.ones(2000), 0.3, seed)).verdict == "unknown"
+
+
+@pytest.mark.parametrize("filler", [NAN, None])
+def test_epochs_without_validation_are_gaps(filler):
+    report = diagnose(FALLING, [v if t % 4 == 0 else filler for t, v in enumerate(RISING)])
+    assert (report.verdict, codes(report), report.history.steps[-1]) == ("overfit", [], 56)
+
+
+def test_underfitting_needs_a_reference():
+    assert diagnose(FALLING, LEVEL, target_loss=0.1).verdict == "underfit"
+    assert diagnose(FALLING, LEVEL, target_loss=0.22).verdict == "good"
+    flat = {"accuracy": np.full(60, 0.26)}
+    assert diagnose(FALLING, LEVEL, metrics=flat, chance=0.25).verdict == "underfit"
+    assert diagnose(FALLING, LEVEL, metrics=flat, chance=0.01).verdict == "good"
+    stuck = np.log(10) + np.exp(-T / 3)
+    assert codes(diagnose(stuck, stuck)) == ["at-chance"]
+
+
+def test_memorising_random_labels_is_no_signal():
+    report = diagnose(FALLING, 0.7 + T / 50, metrics={"auc": noisy(np.full(60, 0.5), 0.01)})
+    assert report.verdict == "no-signal"
+
+
+@pytest.mark.parametrize(
+    ("train", "validation", "advice"),
+    [
+        (FALLING, None, "val_loss"),
+        ([1, 0.5], [1, 0.6], "more often"),
+        (np.ones(20), np.ones(20), "before the first step"),
+        (FALLING, noisy(LEVEL, 2), "learning rate"),
+    ],
+)
+def test_where_the_curves_cannot_tell_it_says_what_to_do(train, validation, advice):
+    report = diagnose(train, validation)
+    assert report.verdict == "unknown" and advice in report.evidence.next_step
+
+
+@pytest.mark.parametrize("change", [lambda x: x * 1e-9, lambda x: x * 1e9, lambda x: x - 5])
+def test_the_unit_and_sign_of_the_loss_do_not_matter(change):
+    assert diagnose(change(FALLING), change(RISING)).verdict == "overfit"
+    assert diagnose(change(FALLING), change(LEVEL)).verdict == "good"
+
+
+def test_a_long_history_is_bounded_with_its_best_point_exact(tmp_path):
+    validation = noisy(np.interp(np.linspace(0, 59, 50_000), T, RISING), 0.01)
+    report = diagnose(noisy(np.repeat(FALLING, 5000), 0.3), validation)
+    history = report.history
+    assert report.verdict == "overfit" and max(len(history.train), len(history.steps)) <= 1001
+    assert history.validation[history.steps.index(validation.argmin())] == validation.min()
+    report.save(tmp_path)
+    assert load(tmp_path).evidence == report.evidence
+
+
+def test_series_and_tensors_are_taken_and_other_things_refused():
+    torch = pytest.importorskip("torch")
+    losses = [torch.tensor(value, requires_grad=True) for value in FALLING]
+    assert diagnose(losses, pd.Series(RISING, index=T[::-1])).verdict == "overfit"
+    for train, options in [([], {}), ("a.csv", {}), ([[1, 2]], {}), ([1, 2], {"steps": [2, 1]})]:
+        with pytest.raises(InputError):
+            diagnose(train, **options)
+
+
+CURVES = st.lists(st.floats() | st.floats(0, 3), min_size=1, max_size=40)
+
+
+@given(CURVES, CURVES, CURVES)
+def test_any_numbers_give_strict_json(train, validation, scores):
+    report = diagnose(train, validation, metrics={"acc": scores})
+    assert json.loads(report.to_json(), parse_constant=pytest.fail)["verdict"] == report.verdict
+
+
+def test_the_deepobs_sweeps(shared_data):
+    checked = []
+    for _, run in pd.read_csv(shared_data / "curves/deepobs/curves.csv").groupby("curve_id"):
+        loss, accuracy = run.val_loss.to_numpy(), run.val_acc.to_numpy()
+        report = diagnose(run.train_loss, loss, metrics={"val_acc": accuracy})
+        if not np.isfinite(loss).all():
+            checked.append(report.verdict == "unstable")
+        elif accuracy.max() < 0.15:
+            verdicts = {report.verdict, diagnose(run.train_loss, loss).verdict}
+            checked.append(verdicts <= {"unstable", "underfit"})
+        elif loss[-1] > 1.1 * loss.min() and accuracy[-1] >= accuracy[loss.argmin()] - 0.01:
+            checked.append("overconfident" in codes(report))
+    assert len(checked) > 150 and all(checked)
