@@ -1,5 +1,6 @@
 """`fitdoctor predict` and `fitdoctor evaluate`."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from fitdoctor.core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fitdoctor import Model
     from fitdoctor.core.evidence import Dropped
 
 
@@ -32,15 +34,14 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Predict with a saved model. Writes CSV: the prediction, then class probabilities."""
+    model = _load(folder, single)
     from fitdoctor.report.spreadsheet import to_csv
     from fitdoctor.report.wording import dropped_subject
     from fitdoctor.store.folder import result_files
     from fitdoctor.tables.parallel import in_order
 
-    model = saved_model(folder, single)
-    precious = [
-        path for path in (Path(os.path.expanduser(table)), *result_files(folder)) if path.exists()
-    ]  # noqa: PTH111
+    source = Path(os.path.expanduser(table))  # noqa: PTH111 (as the reader does)
+    precious = filter(Path.exists, [source, *result_files(folder)])
     if out and out.exists() and any(map(out.samefile, precious)):
         raise InputError(
             f"--out {out} would overwrite the input or the result. Choose another file."
@@ -64,6 +65,17 @@ def predict(
         note(f"Skipped {dropped_subject(part)}: {part.reason}")
     if out:
         note(f"Wrote {rows:,} predictions to {out}")
+
+
+def _load(folder: Path, single: bool) -> "Model":
+    """Imports are most of a short run, and the collector would search them again and again."""
+    gc.disable()
+    try:
+        model = saved_model(folder, single)
+        gc.freeze()
+        return model
+    finally:
+        gc.enable()
 
 
 @contextmanager
@@ -103,7 +115,7 @@ def evaluate(
     """Measure a saved model's error on new rows that have the target."""
     import msgspec
 
-    result = saved_model(folder, single).evaluate(
+    result = _load(folder, single).evaluate(
         table, dates=dates, decimal=decimal, sheet=sheet, encoding=encoding
     )
     if json:

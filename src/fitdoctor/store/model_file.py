@@ -1,5 +1,6 @@
 """A model as one safetensors file: numbers and a JSON description, and nothing that runs."""
 
+import re
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -7,13 +8,16 @@ from itertools import count
 import msgspec
 import numpy as np
 import safetensors.numpy
+from safetensors import SafetensorError
 
+from fitdoctor.core.metrics import METRICS
 from fitdoctor.core.recipe import Activation, Recipe
 from fitdoctor.engines.encoding import Encoder
 from fitdoctor.engines.network import Network
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.model.model import Model
-from fitdoctor.tables.schema import Schema
+from fitdoctor.tables.dates import PARTS
+from fitdoctor.tables.schema import Field, Schema
 from fitdoctor.tables.target import Target
 
 
@@ -91,34 +95,99 @@ def to_bytes(model: Model) -> bytes:
 
 
 def from_bytes(content: bytes) -> Model:
-    """Raises ValueError, KeyError or SafetensorError for content that is not a model."""
-    tensors = safetensors.numpy.load(content)
-    saved = msgspec.json.decode(tensors["description"].tobytes(), type=_Description)
+    """Raises ValueError, with the reason, for content that is not a sound model.
 
-    def network(source: _Network) -> Network:
-        def tensor(key: str) -> np.ndarray:
-            return tensors[f"{source.name}.{key}"]
-
-        loaded = Network(
-            Encoder(tensor("slots"), tensor("spreads"), tensor("table")),
-            [(tensor(f"weights{i}"), tensor(f"bias{i}")) for i in range(source.layers)],
-            source.activation,
-            source.layer_norm,
-            source.target_mean,
-            source.target_spread,
-        )
-        # The kernel checks no bounds, so what it will index by is checked here.
-        if not loaded.fits(slots, outputs):
-            raise ValueError(f"{source.name} does not fit the model's columns")
-        return loaded
+    A digest shows only that the file is the one that the report names. Whoever changed the file
+    may have changed that too, so all that prediction relies on is checked here.
+    """
+    try:
+        tensors = safetensors.numpy.load(content)
+        saved = msgspec.json.decode(tensors["description"].tobytes(), type=_Description)
+    except (SafetensorError, KeyError, TypeError, RecursionError, msgspec.DecodeError) as error:
+        raise ValueError(f"the model file cannot be read: {error}") from None
+    _check_columns(saved)
+    slots, outputs = len(saved.schema.columns), len(saved.target.classes) or 1
 
     def ensemble(source: _Ensemble) -> Ensemble:
         members = [
-            Member(m.recipe, list(map(network, m.networks)), m.weight, m.sharpness, m.bounds)
+            Member(
+                m.recipe,
+                [_load_network(network, tensors, slots, outputs) for network in m.networks],
+                m.weight,
+                m.sharpness,
+                m.bounds,
+            )
             for m in source.members
         ]
+        _require(members and all(m.networks for m in members), "a blend has no networks")
         return Ensemble(members, source.sharpness)
 
-    slots, outputs = len(saved.schema.columns), len(saved.target.classes) or 1
     blend, single = ensemble(saved.blend), ensemble(saved.single)
     return Model(saved.schema, saved.target, blend, single, saved.metric, saved.weight)
+
+
+def _load_network(
+    source: _Network, tensors: dict[str, np.ndarray], slots: int, outputs: int
+) -> Network:
+    def tensor(key: str, axes: int, infinite: bool = False) -> np.ndarray:
+        name = f"{source.name}.{key}"
+        _require(name in tensors, f"{name} is missing")
+        array = tensors[name]
+        types = ("int64",) if key == "slots" else ("float32", "float64")
+        _require(array.dtype.name in types, f"{name} has the wrong type")
+        _require(array.ndim == axes and array.size, f"{name} has the wrong shape")
+        faulty = np.isnan(array) if infinite else ~np.isfinite(array)
+        _require(not faulty.any(), f"{name} holds values that are not numbers")
+        return array
+
+    encoder = Encoder(tensor("slots", 1), tensor("spreads", 1), tensor("table", 2, infinite=True))
+    layers = [(tensor(f"weights{i}", 2), tensor(f"bias{i}", 1)) for i in range(source.layers)]
+    loaded = Network(
+        encoder,
+        layers,
+        source.activation,
+        source.layer_norm,
+        source.target_mean,
+        source.target_spread,
+    )
+    # The kernel checks no bounds, so what it will index by is checked here.
+    _require(
+        layers and encoder.spreads.shape == encoder.slots.shape and loaded.fits(slots, outputs),
+        f"{source.name} does not fit the model's columns",
+    )
+    return loaded
+
+
+def _check_columns(saved: _Description) -> None:
+    fields, target = saved.schema.fields, saved.target
+    for field in fields:
+        _require(_is_sound(field), f"the column {field.name!r} is described wrongly")
+    for spelling in (target.spelling, *(field.spelling for field in fields)):
+        # A unit becomes part of a pattern.
+        _require(re.fullmatch(r"[\w°/]*", spelling.unit), "a unit is not a word")
+        _require(spelling.decimal in (None, ".", ","), "a decimal mark is unknown")
+    _require(
+        0 < len(fields) == len({f.name for f in fields}), "its columns are missing or repeated"
+    )
+    count = len(target.classes)
+    task = {0: "regression", 1: None, 2: "binary"}.get(count, "multiclass")
+    _require(target.task == task, f"its task is {target.task} but it has {count} classes")
+    kinds = {isinstance(label, str) for label in target.classes}
+    _require(len(set(target.classes)) == count and len(kinds) < 2, "its classes are muddled")
+    suitable = saved.metric in METRICS and METRICS[saved.metric].for_classes == bool(count)
+    _require(suitable, f"{saved.metric!r} is not a metric for its task")
+
+
+def _is_sound(field: Field) -> bool:
+    slots = len(field.parts) if field.type == "date" else 1
+    return (
+        len(field.origins) == len(field.units) == slots > 0
+        and min(field.units) > 0
+        and set(field.parts) <= set(PARTS)
+        and bool(field.labels) == (field.type in ("category", "boolean"))
+    )
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)

@@ -25,6 +25,8 @@ _NAMED_MONTH = (
     rf"(?i)^([a-z]+,? )?(\d\d?[a-z.]*[- /]?{_MONTH}[-., /]*\d\d"
     rf"|{_MONTH}[-. /]+(\d\d?[a-z]*[-, /]+\d\d|\d{{4}}))"
 )
+# The last takes anything, but is twenty times as slow.
+_FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 
 
 def parse_dates(texts: pa.Array) -> tuple[Floats, Floats]:
@@ -58,11 +60,12 @@ def _parse(texts: pa.Array) -> Floats:
     # The lenient parser would quietly swap an impossible month with the day.
     possible = ~matches(texts, r"^\d{4}[-/.](1[3-9]|[2-9]\d)")
     series = texts.to_pandas()
-    seconds = to_seconds(pd.to_datetime(series, format="ISO8601", utc=True, errors="coerce"))
-    if (others := np.isnan(seconds) & possible).any():
-        with warnings.catch_warnings(action="ignore"):  # an unknown zone name becomes a stray
-            dates = pd.to_datetime(series[others], format="mixed", utc=True, errors="coerce")
-        seconds[others] = to_seconds(dates)
+    seconds = np.full(len(series), np.nan)
+    for spelling in _FORMATS:
+        if (left := np.isnan(seconds) & possible).any():
+            with warnings.catch_warnings(action="ignore"):  # an unknown zone name becomes a stray
+                dates = pd.to_datetime(series[left], format=spelling, utc=True, errors="coerce")
+            seconds[left] = to_seconds(dates)
     return seconds
 
 

@@ -26,8 +26,10 @@ from fitdoctor.tables.reading import Reading
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 NO_SEPARATOR = "\x1f"
 ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
+QUOTED = re.compile(r'(?<![^\t;|,\r\n])"(?:[^"]++|"")*+"(?![^\t;|,\r\n])')
 BLOCK_SIZE = 1 << 22  # in characters
 COLUMN_SIZE = 1 << 11  # of a block at least, as each column costs time of its own
+_SAMPLE_SIZE = 1 << 22
 _HEAD_SIZE, _FEWEST_HEAD_LINES = 1 << 20, 20
 
 
@@ -55,11 +57,11 @@ def read_delimited(file: File, reading: Reading) -> Grid:
 
 def _encoding(file: File) -> str:
     with file.open() as stream:
-        first = stream.read(BLOCK_SIZE)
-        stretches = chain([first], iter(partial(stream.read, BLOCK_SIZE), b""))
+        first = stream.read(_SAMPLE_SIZE)
+        stretches = chain([first], iter(partial(stream.read, _SAMPLE_SIZE), b""))
         sample = next((stretch for stretch in stretches if not stretch.isascii()), first)
     found = chardet.detect(
-        sample, max_bytes=BLOCK_SIZE, include_encodings=ENCODINGS, no_match_encoding=None
+        sample, max_bytes=_SAMPLE_SIZE, include_encodings=ENCODINGS, no_match_encoding=None
     )
     if found["encoding"] is None:
         raise InputError(
@@ -124,6 +126,8 @@ def _find_separator(lines: list[str], spaces: bool) -> str:
         return declared[1]
     if not re.search(r"[\t;|,]", "".join(lines[:1])) and all(map(ONE_NUMBER.fullmatch, lines[1:])):
         return NO_SEPARATOR
+    # Read with the wrong separator, the lines of a quoted cell could pass for rows.
+    lines = io.StringIO(QUOTED.sub('""', "".join(lines)), newline="").readlines()
 
     def agreement(separator: str) -> tuple[int, int]:
         try:
@@ -191,9 +195,7 @@ def _split_regular(text: str, separator: str, width: int) -> pa.Table | None:
             next(csv.reader([last_line], delimiter=separator, strict=True))  # its quotes are closed
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=len(data) + 1, use_threads=False
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, width << 12)),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False

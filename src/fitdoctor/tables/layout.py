@@ -19,6 +19,7 @@ from fitdoctor.tables.table import unique_names
 Record = tuple[int, list[str]]  # a line number and its cells
 
 HEAD_ROWS = 100
+WAITING_ROWS = 100  # at the end of a block, as they may prove to be a title or a closing total
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+-]*\s*")
 RULE = r"^\s*([-=_*]{3,}\s*)?$"
 UNIT = re.compile(r"[-$€£¥%]?|\(\D*\)|\[\D*\]")
@@ -119,8 +120,8 @@ def _data_rows(grid: Grid) -> Iterator[Block]:
             cells = pa.concat_tables([held.cells, block.cells])
             block = Block(cells, np.concatenate([held.lines, block.lines]))
         layout = _layout_rows(grid, block.cells, first=not begun, last=not following)
-        if following:  # the last rows wait, as they may prove to be a title or a closing total
-            cut = max(0, len(layout) - HEAD_ROWS)
+        if following:
+            cut = max(0, len(layout) - WAITING_ROWS)
             held = Block(block.cells[cut:], block.lines[cut:])
             if not cut:
                 continue

@@ -65,9 +65,11 @@ def prepare(
     keep_frame: bool = False,
 ) -> Prepared:
     table = read_table(source, reading)
+    release = pa.default_memory_pool().release_unused  # only Arrow can use what Arrow keeps
+    release()
     prepared = _prepare(table, target, group, time, weight, ignore, task, keep_frame)
     del table
-    pa.default_memory_pool().release_unused()  # the study cannot use what Arrow keeps for itself
+    release()
     return prepared
 
 

@@ -20,6 +20,7 @@ from fitdoctor.core.evidence import Dropped
 from fitdoctor.tables.reading import Reading
 
 BLOCK_CELLS = 1 << 20
+_CACHED_CELLS = 1 << 17
 _COMPACT = pa.dictionary(pa.int32(), pa.large_string())
 
 
@@ -114,14 +115,17 @@ class Table:
             stretch, rows = slice(rows[0], rows[-1] + 1), rows - rows[0]
         places = [self.positions[name] for name in names]
         frame = self.frame if stretch == slice(None) else self.frame.iloc[stretch]
-        values = frame.take(places, axis=1).to_numpy(np.float64, na_value=np.nan).T
-        values = np.array(values) if rows is None else values[:, rows]
+        if len(self.numeric) == len(self.positions) < 2 * len(places):  # NumPy chooses faster
+            values = frame.to_numpy(np.float64, na_value=np.nan).T[places]
+        else:
+            values = np.array(frame.take(places, axis=1).to_numpy(np.float64, na_value=np.nan).T)
+        values = values if rows is None else values[:, rows]
         values[np.isinf(values)] = np.nan
         return values
 
     def stretches(self) -> Iterator[slice]:
-        """The rows in runs that are small enough to copy."""
-        step = max(500, BLOCK_CELLS // max(1, len(self.positions)))
+        """The rows in runs that are small enough to stay in a core's cache."""
+        step = max(500, _CACHED_CELLS // max(1, len(self.positions)))
         ends = np.arange(0, len(self.frame) + step, step)
         if self.rows is not None:
             ends = np.unique(np.searchsorted(self.rows, ends))
