@@ -1,6 +1,5 @@
 """Findings from one batch, passed forward and back."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from fitdoctor.core.layers import LayerReading
 from fitdoctor.core.phrases import listing
 from fitdoctor.diagnosis import layer_gradients as rules
 from fitdoctor.diagnosis import layer_thresholds as limit
-from fitdoctor.diagnosis.layer_gradients import EXPLODING, VANISHING, about
+from fitdoctor.diagnosis.layer_gradients import EXPLODING, VANISHING, about, finite
 
 _STATUS = {
     VANISHING: "vanishing",
@@ -133,10 +132,6 @@ def marked(layers: list[LayerReading], findings: list[Finding]) -> list[LayerRea
         )
         for layer in layers
     ]
-
-
-def finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
 
 
 def judge_batch(layers: list[LayerReading], findings: list[Finding]) -> Evidence:

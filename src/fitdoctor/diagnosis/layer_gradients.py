@@ -5,6 +5,7 @@ Only ratios between layers count, so the scale of the loss changes nothing.
 
 import math
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from fitdoctor.core.evidence import Finding
@@ -38,6 +39,10 @@ def about(layer: str, code: str, message: str, **evidence: Any) -> Finding:
     return Finding(code, message, {"layer": layer, **evidence}, _ADVICE[code])
 
 
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
 def measured(sizes: Sizes) -> dict[str, float]:
     """An exact zero is no decline: it is what lies behind a layer that starts at zero."""
     return {name: size for name, size in sizes.items() if size and math.isfinite(size)}
@@ -56,8 +61,14 @@ def decline(sizes: Sizes) -> Decline | None:
     if span is None:
         return None
     source, *later = names[slice(*span)]
-    faint = [name for name in later if known[name] < limit.FADING * known[source]]
-    return Decline(source, faint, known[later[-1]] / known[source])
+    ratio, line = known[later[-1]] / known[source], limit.FADING * known[source]
+    faint = list(takewhile(lambda name: known[name] < line, reversed(later)))[::-1]
+    # Attention's queries and keys are faint too, but they are few and the signal goes round them.
+    is_bypassed = any(value >= line for value in values[span[1] :])
+    is_long = len(faint) >= limit.FAINT_LAYERS or ratio < limit.HOPELESS_FADING
+    if deepest < limit.HOPELESS_FADING or (is_long and not is_bypassed):
+        return Decline(source, faint, ratio)
+    return None
 
 
 def vanishing(gradients: Sizes) -> Finding | None:
@@ -109,13 +120,13 @@ def _not_finite(sizes: Sizes) -> list[str]:
     return [name for name, size in sizes.items() if size is not None and not math.isfinite(size)]
 
 
-def detached(layers: list[str]) -> Finding:
+def detached(layers: list[str], cause: str = "The path to the loss is cut, not faint") -> Finding:
     """The cut is named by the last layer before it."""
     others = f", nor {listing(layers[-2::-1], 3, repr)}" if layers[:-1] else ""
     return about(
         layers[-1],
         "detached",
-        f"No gradient reaches layer {layers[-1]!r}{others}. The path to the loss is cut, not "
-        "faint, so those weights never change.",
+        f"No gradient reaches layer {layers[-1]!r}{others}. {cause}, so those weights never "
+        "change.",
         layers=layers,
     )

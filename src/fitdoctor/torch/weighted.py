@@ -1,5 +1,6 @@
 """The layers of a user's network that hold weights, and the lengths of their tensors."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fitdoctor.core.errors import InputError
+
+Length = float | Tensor  # a tensor where reading it would make a GPU wait
 
 
 class Layer(NamedTuple):
@@ -40,13 +43,22 @@ def layers_of(model: nn.Module) -> list[Layer]:
     return layers
 
 
-def length(tensor: Tensor) -> Tensor:
-    """In double precision, where the square of a faint or huge value is still a number."""
-    values = tensor.coalesce().values() if tensor.is_sparse else tensor.detach()
+def length(tensor: Tensor) -> Length:
+    """In double precision if need be, where the square of a faint or huge value is a number."""
+    values = tensor.coalesce().values() if tensor.is_sparse else tensor
+    values = values.detach() if values.requires_grad else values
+    if values.is_cpu and values.dtype is torch.float32:  # where widening costs a copy
+        flat = values.reshape(-1)
+        if 1e-25 < (square := flat.dot(flat).item()) < 1e35:
+            return math.sqrt(square)
     wide = torch.float32 if values.is_mps else torch.float64
     return torch.linalg.vector_norm(values.abs() if values.is_complex() else values, dtype=wide)
 
 
-def joint_length(tensors: Iterable[Tensor | None]) -> Tensor | None:
+def joint_length(tensors: Iterable[Tensor | None]) -> Length | None:
     lengths = [length(tensor) for tensor in tensors if tensor is not None]
-    return torch.linalg.vector_norm(torch.stack(lengths)) if lengths else None
+    if not lengths:
+        return None
+    if all(isinstance(size, float) or size.is_cpu for size in lengths):
+        return math.hypot(*lengths)
+    return torch.linalg.vector_norm(torch.stack([torch.as_tensor(size) for size in lengths]))

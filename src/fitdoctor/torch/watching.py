@@ -1,0 +1,257 @@
+"""`watch`: a diagnosis from within the user's own training loop."""
+
+import math
+import os
+import warnings
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.optim import Optimizer
+
+from fitdoctor.core.errors import InputError
+from fitdoctor.core.evidence import Evidence, Finding
+from fitdoctor.core.runs import MetricCurve, Run, RunCurves
+from fitdoctor.core.traces import Trace
+from fitdoctor.diagnosis.layer_run import GradientRecord
+from fitdoctor.diagnosis.runs import judge_run
+from fitdoctor.diagnosis.thresholds import BLOW_UP
+from fitdoctor.torch.gauges import Gauges
+from fitdoctor.torch.readout import Readout
+from fitdoctor.torch.stopping import EarlyStopping
+from fitdoctor.torch.weighted import unwrapped
+
+if TYPE_CHECKING:
+    from fitdoctor.report.report import Report
+
+Folder = str | os.PathLike[str]
+
+CHECK_GROWTH = 1.05  # a curve is judged again when it is this much longer, to bound the cost
+_NOT_MEASURED = (
+    "Gradients were not measured: the optimiser took no step on readable gradients of this model."
+)
+_RUNNING_LOSS = (
+    "The training loss is as the loop logged it. Dropout, augmentation or a penalty raise it, and "
+    "can hide a gap to the validation loss."
+)
+
+
+class TrainingWarning(UserWarning):
+    """Trouble in a watched run."""
+
+
+def watch(
+    model: nn.Module,
+    optimizer: Optimizer | None,
+    patience: int | None = None,
+    *,
+    out: Folder | None = None,
+) -> "Watcher":
+    """Watches a training loop, and warns once of each kind of trouble.
+
+        with watch(model, optimizer) as watcher:
+            ...
+            watcher.log(train_loss=loss)
+        print(watcher.report())
+
+    With `patience`, `watcher.should_stop` turns true after that many validations without a new
+    best, and leaving the block restores the best weights. With `out`, leaving it saves the report
+    in that folder.
+    """
+    return Watcher(model, optimizer, patience, out)
+
+
+def torch_optimizer(optimizer: Any) -> Optimizer | None:
+    """From within the wrappers of Accelerate and Lightning."""
+    while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
+        optimizer = inner
+    return optimizer if hasattr(optimizer, "_optimizer_step_pre_hooks") else None
+
+
+class Watcher:
+    """What `watch` returns. It watches from the start, until `close` or the end of its block."""
+
+    def __init__(
+        self, model: nn.Module, optimizer: Any, patience: int | None, out: Folder | None
+    ) -> None:
+        self._model, self._out = unwrapped(model), out
+        self._group = getattr(model, "process_group", None)
+        if optimizer is not None and not (optimizer := torch_optimizer(optimizer)):
+            raise InputError(
+                "watch needs the torch.optim optimiser second: watch(model, optimizer)."
+            )
+        self._stopping = None if patience is None else EarlyStopping(self._model, patience)
+        self.series = {"train": "train_loss", "validation": "val_loss"}  # as the report names them
+        self.notes: list[str] = []
+        self._traces = {name: Trace() for name in ("train", "validation", "accuracy")}
+        self._next_check = dict.fromkeys(self._traces, 0.0)
+        self._warned: set[str] = set()
+        self._suspected: dict[str, str] = {}  # the last verdict that each curve led to
+        self._has_steps = self._is_closed = False
+        self._readout = Readout()
+        self._record = GradientRecord(self._traces["train"], self._on_finding)
+        self._gauges = optimizer and Gauges(self._model, optimizer, self._record, self._readout)
+
+    def log(
+        self,
+        *,
+        train_loss: SupportsFloat | None = None,
+        val_loss: SupportsFloat | None = None,
+        val_accuracy: SupportsFloat | None = None,
+        step: int | None = None,
+    ) -> None:
+        """Tensors are best passed as they are. `step` is by default the optimiser's count."""
+        if gauges := self._gauges:
+            gauges.was_logged |= train_loss is not None
+            step = gauges.steps if step is None else step
+        self._has_steps |= bool(step)
+        if train_loss is not None:
+            self._readout.put(self._on_train_loss, step or 0, _reading(train_loss, "train_loss"))
+        if val_accuracy is not None:
+            self._traces["accuracy"].add(step or 0, float(_reading(val_accuracy, "val_accuracy")))
+        if val_loss is not None:
+            self._readout.flush()
+            self._on_val_loss(step or 0, float(_reading(val_loss, "val_loss")))
+
+    @property
+    def should_stop(self) -> bool:
+        """Always false without `patience`."""
+        return bool(self._stopping and self._stopping.should_stop)
+
+    def report(self) -> "Report":
+        """Of the run so far."""
+        from fitdoctor.report.report import Report
+
+        self._readout.flush()
+        return Report(self._record.joined(self._judged()))
+
+    def close(self) -> None:
+        """Stop watching, restore the best weights if given `patience`, and save if given `out`."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if self._gauges:
+            self._gauges.remove()
+        if self._stopping:
+            self._stopping.restore()
+        self._readout.flush()
+        if self._out is not None and not (_is_distributed() and distributed.get_rank()):
+            self.report().save(self._out)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The curves, the patience used and the best weights, for a checkpoint."""
+        self._readout.flush()
+        return {
+            "steps": self._gauges.steps if self._gauges else 0,
+            "traces": {name: asdict(trace) for name, trace in self._traces.items()},
+            "stopping": self._stopping and self._stopping.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.resume_at(state["steps"])
+        for name, trace in state["traces"].items():
+            vars(self._traces[name]).update(asdict(Trace(**trace)))
+        if self._stopping and state["stopping"]:
+            self._stopping.load_state_dict(state["stopping"])
+
+    def resume_at(self, step: int) -> None:
+        """Count the optimiser's steps from here."""
+        self._has_steps |= bool(step)
+        if self._gauges:
+            self._gauges.steps = step
+
+    def _on_train_loss(self, step: int, value: float) -> None:
+        trace = self._traces["train"]
+        was_finite = math.isfinite(trace.last) or not trace.readings
+        trace.add(step, value)
+        if was_finite and not math.isfinite(value):
+            self._next_check["train"], self._suspected["train"] = 0, "unstable"
+            self._check("train", step)
+        elif abs(value) > BLOW_UP * abs(trace.totals[0]):
+            self._check("train", step)
+        elif self._suspected:
+            self._suspected.pop("train", None)
+
+    def _on_val_loss(self, step: int, value: float) -> None:
+        if self._stopping and not self._is_closed:
+            value = self._mean_over_ranks(value)
+            self._stopping.step(value)
+        trace = self._traces["validation"]
+        trace.add(step, value)
+        if value == trace.lowest:
+            self._suspected.pop("validation", None)
+        else:
+            self._check("validation", step)
+
+    def _mean_over_ranks(self, value: float) -> float:
+        """A rank that stopped alone would hang the others."""
+        if not _is_distributed():
+            return value
+        device = next(self._model.parameters()).device
+        total = torch.tensor(value, dtype=torch.float64, device=device)
+        distributed.all_reduce(total, group=self._group)
+        return total.item() / distributed.get_world_size(self._group)
+
+    def _check(self, curve: str, step: int) -> None:
+        """Asks the rules, when the latest reading gives cause."""
+        readings = self._traces[curve].readings
+        if readings < self._next_check[curve] or "unstable" in self._warned:
+            return
+        if curve == "validation" and "overfit" in self._warned:
+            return
+        self._next_check[curve] = CHECK_GROWTH * readings
+        evidence = self._judged()
+        # A noisy curve that is judged again and again would look sick once by chance.
+        verdict, before = evidence.verdict, self._suspected.get(curve)
+        self._suspected[curve] = verdict
+        if verdict == before and verdict in {"overfit", "unstable"} - self._warned:
+            self._warned.add(verdict)
+            _warn(step, f"{verdict}. {evidence.summary} {evidence.next_step}")
+
+    def _on_finding(self, step: int, finding: Finding) -> None:
+        if finding.code == "diverged":
+            self._warned.add("unstable")
+        _warn(step, f"{finding.code}. {finding.message} {finding.advice}")
+
+    def _judged(self) -> Evidence:
+        train, validation, accuracy = (
+            trace.curve(exact_ends=name == "validation") for name, trace in self._traces.items()
+        )
+        if not self._has_steps:  # losses alone were logged, so each counts as an epoch
+            for curve, trace in zip(
+                (train, validation, accuracy), self._traces.values(), strict=True
+            ):
+                curve.steps[:] = [1 + at * trace.width for at in range(len(curve))]
+        metrics = (MetricCurve("val_accuracy", accuracy, True),) if len(accuracy) else ()
+        notes = [_RUNNING_LOSS] * bool(len(train)) + [_NOT_MEASURED] * (not self._record.reached)
+        series = {role: name for role, name in self.series.items() if self._traces[role].readings}
+        return judge_run(
+            RunCurves(train, validation, metrics, "step" if self._has_steps else "epoch"),
+            Run(type(self._model).__name__, "live", series, self.notes + notes),
+        )
+
+
+def _is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _reading(value: Any, name: str) -> Tensor | float:
+    """A copy, since a running total may be changed in place before a GPU's readings are fetched."""
+    try:
+        if isinstance(value, Tensor):
+            return value.item() if Readout.is_at_hand(value) else value.detach().reshape(()).clone()
+        return float(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be one number, such as a batch's mean: {error}") from error
+
+
+def _warn(step: int, text: str) -> None:
+    """Not `warn`, which would quote our source, and stay silent in a notebook's second run."""
+    warnings.warn_explicit(f"At step {step:,}: {text}", TrainingWarning, "fitdoctor.watch", 0)
