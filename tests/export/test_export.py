@@ -24,9 +24,9 @@ from planted import blobs, mixed
 import fitdoctor
 from fitdoctor import InputError, Model, Recipe, cli
 from fitdoctor.core.recipe import Activation
-from fitdoctor.engines.encoding import learn_encoder
+from fitdoctor.engines.encoding import NO_INPUTS, learn_encoder
 from fitdoctor.engines.network import Network
-from fitdoctor.export import to_onnx, to_torch
+from fitdoctor.export import onnx_labels, to_onnx, to_torch
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.tables.prepare import prepare
 
@@ -49,8 +49,12 @@ def as_onnx(model, folder):
     return lambda rows: session.run(None, feed(session, rows))
 
 
+def torch_module(model, folder):
+    return runpy.run_path(str(to_torch(model, folder) / "model.py"))["load"]()
+
+
 def as_torch(model, folder):
-    module = runpy.run_path(to_torch(model, folder) / "model.py")["load"]()
+    module = torch_module(model, folder)
     if module.classes:
         return lambda rows: (module.predict(rows), module.predict_proba(rows))
     return lambda rows: (module.predict(rows),)
@@ -154,11 +158,27 @@ def test_any_text_gets_the_same_label(labelled, texts):
     assert_same(*labelled, one_column(texts, 1))
 
 
-def test_many_levels(export):
-    rare = [f"rare {number}" for number in range(300)]
-    table = one_column([f"shop {number}" for number in range(300)] * 3 + rare + [None] * 5, 1)
+@pytest.mark.parametrize("missing", [0, 5])
+def test_many_levels(export, missing, capfd):
+    shops = [f"some_shop_in_town_{number}" for number in range(500)]
+    table = one_column(shops + shops[:300] * 2 + [None] * missing, 1)
     model = random_model(table)
-    assert_same(export(model), model, table)
+    assert_same(export(model), model, one_column([*shops, None, "unseen"], 1))
+    assert not capfd.readouterr().err  # where RE2 says that it ran out of memory
+
+
+def test_a_category_that_no_network_reads(export):
+    model = random_model(one_column(["a", "b"], 10))
+    constant = Network(NO_INPUTS, [(np.ones((1, 1), np.float32), np.ones(1, np.float32))])
+    model = replace(model, blend=Ensemble([Member(None, [constant])]))
+    assert_same(export(model), model, one_column(["a", "c", None], 1))
+
+
+def test_too_many_levels_for_onnx_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_labels, "MAX_LABELS", 2)
+    with pytest.raises(InputError, match="Column 'x' needs 3 categories"):
+        to_onnx(random_model(one_column("abc", 10)), tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_booleans_in_other_words(export):
@@ -219,8 +239,7 @@ def test_torch_does_not_guess_at_a_decimal_mark(tmp_path):
 
 
 def test_the_torch_module_can_be_trained_further(tmp_path):
-    folder = to_torch(random_model(mixed(), "price"), tmp_path)
-    module = runpy.run_path(folder / "model.py")["load"]()
+    module = torch_module(random_model(mixed(), "price"), tmp_path)
     module(module.read(mixed())).square().mean().backward()
     assert all(value.grad.isfinite().all() for value in module.parameters())
     assert module.members[1].networks[0].layers[0].weight.grad.any()

@@ -1,7 +1,7 @@
 """Builds an ONNX graph from ordinary expressions."""
 
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ class Graph:
         self.constants: list[TensorProto] = []
         self._names = (name for number in count() if (name := f"_{number}") not in taken)
 
-    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> "Value":
-        """The operator's first output."""
-        names = [next(self._names) for _ in range(outputs)]
-        given = [self._name(value) for value in inputs]
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> "Value":
+        return self.outputs(1, operator, *inputs, **attributes)[0]
+
+    def outputs(self, count: int, operator: str, *inputs: Any, **attributes: Any) -> list["Value"]:
+        names, given = list(islice(self._names, count)), list(map(self._name, inputs))
         self.nodes.append(helper.make_node(operator, given, names, **attributes))
-        return Value(self, names[0])
+        return [Value(self, name) for name in names]
 
     def _name(self, value: Any) -> str:
         if isinstance(value, Value):

@@ -75,7 +75,7 @@ def _seconds(clock: Value) -> Value:
 def _split(text: Value, mark: str, count: int, default: str) -> list[Value]:
     """The first `count` fields. An empty delimiter splits at any run of white space."""
     text = text.then("StringConcat", (mark + default) * count)
-    fields = text.then("StringSplit", outputs=2, delimiter=mark.strip())
+    fields, _ = text.graph.outputs(2, "StringSplit", text, delimiter=mark.strip())
     return [fields.then("Slice", [n], [n + 1], [1]).then("Reshape", [-1]) for n in range(count)]
 
 

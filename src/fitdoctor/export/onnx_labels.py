@@ -7,68 +7,85 @@ gives one bit of the label's number.
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cache, reduce
+from itertools import takewhile
 from operator import add
 
 import numpy as np
 
+from fitdoctor.core.errors import InputError
 from fitdoctor.export.graph import Value
 from fitdoctor.tables.table import fold
 
+MAX_LABELS = 50_000
 _GROUP_LETTERS = 2000  # keeps each pattern far below RE2's limit on memory
 _LONGEST_RUN = 8  # of letters whose ligatures overlap, since the ways to write them multiply
 
+Pieces = tuple[str, ...]  # of a pattern, one after another
 
-def label_codes(text: Value, codes: dict[str, int], used: set[int]) -> Value:
-    """Each row's code, or NaN. Codes that no network uses are told apart only from missing ones."""
-    unused = max(codes.values()) + 1
-    ordered = sorted((code if code in used else unused, key) for key, code in codes.items())
-    groups: dict[int, dict[int, list[str]]] = {}
+
+def label_codes(text: Value, codes: dict[str, int]) -> Value:
+    """Each row's code, or NaN. Several keys may have one code."""
+    if len(codes) > MAX_LABELS:
+        raise InputError(
+            f"Column {text.name!r} needs {len(codes):,} categories, and the limit for ONNX is "
+            f"{MAX_LABELS:,}. Export to torch, or merge the rare ones and fit again."
+        )
+    groups: dict[int, dict[int, list[Pieces]]] = {}
     letters = 0
-    for code, key in ordered:
-        groups.setdefault(letters // _GROUP_LETTERS, {}).setdefault(code, []).append(_pattern(key))
+    for key in sorted(codes, key=codes.__getitem__):
+        group = groups.setdefault(letters // _GROUP_LETTERS, {})
+        group.setdefault(codes[key], []).append(_spellings(key))
         letters += len(key) + 4
-    found = reduce(add, (_code_plus_one(text, group) for group in groups.values()))
-    return (found < 1.0).where(np.nan, found - 1.0)
+    distinct, _, places = text.graph.outputs(3, "Unique", text, sorted=0)
+    zeros = distinct.matches("").to(float) * 0.0
+    found = reduce(add, (_code_plus_one(distinct, group) for group in groups.values()), zeros)
+    return places.look_up((found < 1.0).where(np.nan, found - 1.0))
 
 
-def _code_plus_one(text: Value, patterns: dict[int, list[str]]) -> Value:
+def _code_plus_one(text: Value, patterns: dict[int, list[Pieces]]) -> Value:
     """Zero for text that matches none of the patterns."""
-    numbered, bits = list(enumerate(patterns.values(), 1)), []
+    numbered, bits, padding = list(enumerate(patterns.values(), 1)), [], _letter("") + "*"
     for bit in range(len(patterns).bit_length()):
-        either = "|".join("|".join(these) for number, these in numbered if number >> bit & 1)
-        bits.append(text.matches(padded(either)).to(float) * 2.0**bit)
+        chosen = [pieces for number, these in numbered if number >> bit & 1 for pieces in these]
+        bits.append(text.matches(padding + _any_of(chosen) + padding).to(float) * 2.0**bit)
     return reduce(add, bits).look_up([0.0, *(code + 1.0 for code in patterns)])
 
 
-def padded(pattern: str) -> str:
-    return f"{_letter('')}*(?:{pattern}){_letter('')}*"
+def _any_of(patterns: list[Pieces]) -> str:
+    """With common beginnings written once, or the matcher would follow every label at a time."""
+    shared = len(list(takewhile(lambda at: len(set(at)) == 1, zip(*patterns, strict=False))))
+    rests: dict[Pieces, list[Pieces]] = {}
+    for pieces in patterns:
+        rests.setdefault(pieces[shared : shared + 1], []).append(pieces[shared:])
+    start = "".join(patterns[0][:shared])
+    return start if len(rests) == 1 else f"{start}(?:{'|'.join(map(_any_of, rests.values()))})"
 
 
-def _pattern(key: str) -> str:
+def _spellings(key: str) -> Pieces:
     """Matches the texts whose `label_key` is `key`, less their padding."""
     stop, zero = _letter("."), _letter("0")
     if number := re.fullmatch(r"(-?)(\d+)", key):
-        sign, digits = ("".join(map(_letter, part)) for part in number.groups())
-        body = f"{_letter('+')}?{sign}{zero}*{digits}(?:(?:{stop}|{_letter(',')}){zero}*)?"
-        # Circled numbers and the like stand for several digits.
-        body = f"(?:{body}|{_letter(key)})" if len(key) > 1 and key in _forms() else body
+        start = f"{_letter('+')}?{_letter('-') if number[1] else ''}{zero}*"
+        pieces = [start, *_runs(number[2]), f"(?:(?:{stop}|{_letter(',')}){zero}*)?"]
     else:
-        body = f"{_letter('')}+".join(map(_word, key.split(" ")))
-    return body if key.endswith(".") else f"{body}(?:{stop}|{_letter('..')}|{_letter('...')})*"
+        pieces = [f"{_letter('')}+" if run == _letter(" ") else run for run in _runs(key)]
+    stops = "" if key.endswith(".") else f"(?:{stop}|{_letter('..')}|{_letter('...')})*"
+    return *pieces, stops
 
 
-def _word(word: str) -> str:
-    """In runs that no ligature crosses, such as the ß that is folded to ss."""
-    runs, start, reach = [], 0, 0
-    for place in range(len(word)):
-        reach = max(reach, place + max(_lengths(word[place : place + _LONGEST_RUN])))
-        if reach == place + 1 or place + 1 - start == _LONGEST_RUN:
-            runs.append(_run(word[start : place + 1]))
-            start = place + 1
-    return "".join(runs)
+def _runs(text: str) -> Iterator[str]:
+    """A pattern for each run of letters that no ligature crosses, such as the ß folded to ss."""
+    start = reach = 0
+    for end in range(1, len(text) + 1):
+        reach = max(reach, end - 1 + max(_lengths(text[end - 1 : end - 1 + _LONGEST_RUN])))
+        if reach == end or end - start == _LONGEST_RUN:
+            yield _run(text[start:end])
+            start = end
 
 
+@cache
 def _run(run: str) -> str:
     ways = [_letter(run[:n]) + (_run(run[n:]) if run[n:] else "") for n in _lengths(run)]
     return ways[0] if len(ways) == 1 else f"(?:{'|'.join(ways)})"

@@ -23,7 +23,7 @@ def onnx_bytes(model: Model) -> bytes:
     inputs, classes = inputs_of(model.schema), model.classes
     names = {column.name for column in inputs.columns}
     graph = Graph(names)
-    x = _slots(graph, inputs, _levels_used(model))
+    x = _slots(graph, inputs, model)
     blend = reduce(add, (_member(member, x, len(classes)) for member in model.blend.members))
 
     def output(value: Value, name: str, dtype: object, *shape: int) -> ValueInfoProto:
@@ -61,19 +61,20 @@ def _declared(name: str, dtype: object, *shape: int) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, kind, ["rows", *shape])
 
 
-def _levels_used(model: Model) -> dict[int, set[int]]:
-    """For each slot, the codes that some network has a feature for."""
-    used: dict[int, set[int]] = {}
+def _codes_that_matter(codes: dict[str, int], slot: int, model: Model) -> dict[str, int]:
+    """Levels with no feature get one code, or none if they predict as a missing value does."""
+    levels, minds_missing = set(), False
     for network in (network for member in model.blend.members for network in member.networks):
         terms = encoder_arrays(network)
-        for slot, code in zip(
-            *(terms[k][terms["is_level"]] for k in ("slot", "shift")), strict=True
-        ):
-            used.setdefault(int(slot), set()).add(int(code))
-    return used
+        reads = terms["slot"] == slot
+        levels |= set(terms["shift"][reads & terms["is_level"]].tolist())
+        minds_missing |= (terms["fill"] != terms["low"])[reads].any()
+    if minds_missing:
+        return {key: code if code in levels else len(codes) for key, code in codes.items()}
+    return {key: code for key, code in codes.items() if code in levels}
 
 
-def _slots(graph: Graph, inputs: Inputs, used: dict[int, set[int]]) -> Value:
+def _slots(graph: Graph, inputs: Inputs, model: Model) -> Value:
     """As `Schema.matrix`."""
     slots: list[Value] = []
     for column in inputs.columns:
@@ -83,7 +84,7 @@ def _slots(graph: Graph, inputs: Inputs, used: dict[int, set[int]]) -> Value:
         elif column.type == "date":
             slots += date_slots(cells, column, inputs.missing)
         else:
-            slots.append(label_codes(cells, column.codes, used.get(len(slots), set())))
+            slots.append(label_codes(cells, _codes_that_matter(column.codes, len(slots), model)))
     x = graph.node("Concat", *(slot.then("Unsqueeze", [1]) for slot in slots), axis=1)
     origins = np.concatenate([column.origins for column in inputs.columns])
     units = np.concatenate([column.units for column in inputs.columns])

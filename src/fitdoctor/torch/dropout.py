@@ -23,7 +23,8 @@ class Dropout(nn.Dropout):
         self.inverted = inverted
 
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # TorchScript compiles none of this branch
+        # TorchScript compiles none of this branch.
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
             if isinstance(input, fx.Proxy) and input.tracer.root is not self:
                 return self._as_one_node(input)
             if self.training and _can_hash(input) and 0 < self.p < 1:
@@ -53,7 +54,7 @@ def _can_hash(input: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and type(input) in (Tensor, nn.Parameter)
         and input.is_cpu
-        and not torch.jit.is_tracing()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined]
         and input.numel() >= FAST_FROM
         and input.is_floating_point()
         and input.layout == torch.strided

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self, SupportsFloat
@@ -12,12 +11,7 @@ from torch import nn
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.stopping import Stopper
-
-_MODES = {
-    "min": "loss error err mse rmse rmsle mae mape nll logloss brier perplexity ppl wer cer",
-    "max": "accuracy acc auc auroc auprc f1 r2 precision recall iou miou dice bleu mcc ndcg psnr",
-}
-_MODE_OF = {word: mode for mode, words in _MODES.items() for word in words.split()}
+from fitdoctor.logs.names import higher_is_better
 
 
 class EarlyStopping:
@@ -48,7 +42,7 @@ class EarlyStopping:
             raise InputError(f"patience must be at least 1; got {patience}.")
         if not min_delta >= 0:
             raise InputError(f"min_delta must be at least 0, in either mode; got {min_delta}.")
-        if mode is not None and mode not in _MODES:
+        if mode not in (None, "min", "max"):
             raise InputError(f'mode must be "min" or "max"; got {mode!r}.')
         self.model, self.monitor, self.mode = model, monitor, mode or _known_mode(monitor)
         self.steps = 0
@@ -127,15 +121,13 @@ class EarlyStopping:
 
 
 def _known_mode(monitor: str) -> str:
-    """By the last known word, so that `dice_loss` is a loss. A negated score is not known."""
-    words = re.findall(r"[a-z0-9]+", monitor.lower())
-    known = [_MODE_OF[word] for word in words if word in _MODE_OF]
-    if not known or re.search(r"^1? ?-|neg|minus", monitor.lower()):
+    higher = higher_is_better(monitor)
+    if higher is None or monitor.replace(" ", "").startswith(("-", "1-")):
         raise InputError(
             f"Is a lower or a higher {monitor!r} better? Its name does not say. Give "
             'mode="min" or mode="max".'
         )
-    return known[-1]
+    return "max" if higher else "min"
 
 
 def _copied(state: dict[str, Any]) -> dict[str, Any]:
