@@ -38,7 +38,7 @@ def label(train_loss, test_loss, after_as_long_again):
 
 
 def labelled_runs(sets, tables, cache):
-    """Each is (label, training loss, validation loss)."""
+    """Each is (label, validation rows, training loss, validation loss)."""
     cache.mkdir(parents=True, exist_ok=True)
     for name, count in sets.items():
         for number in range(count):
@@ -46,9 +46,9 @@ def labelled_runs(sets, tables, cache):
             if not path.exists():
                 np.save(path, train(name, number, tables))
             readings = np.load(path).astype(float)
-            run, validation = readings[:-1], 2 + number % len(VALIDATION_ROWS)
+            run, part = readings[:-1], number % len(VALIDATION_ROWS)
             if truth := label(run[:, 0], run[:, 1], readings[-1, 1]):
-                yield truth, run[:, 0], run[:, validation]
+                yield truth, VALIDATION_ROWS[part], run[:, 0], run[:, 2 + part]
 
 
 def simple_rule(train_loss, val_loss, share):
@@ -75,10 +75,13 @@ def generated(runs):
     truth = [run[0] for run in runs]
     print(f"{len(runs)} runs: {dict(Counter(truth))}\n")
     print(f"| Rule | Macro-F1 | {' | '.join(LABELS)} | False alarms |\n{'|---' * 7}|")
-    verdicts = [fitdoctor.diagnose(*run[1:]).verdict for run in runs]
+    verdicts = [fitdoctor.diagnose(*run[2:]).verdict for run in runs]
     score("fitdoctor", truth, verdicts)
+    for rows in VALIDATION_ROWS:
+        chosen = [run[1] == rows for run in runs]
+        score(f"with {rows} validation rows", np.array(truth)[chosen], np.array(verdicts)[chosen])
     for share in (0, 0.05, 0.1):
-        guesses = [simple_rule(*run[1:], share) for run in runs]
+        guesses = [simple_rule(*run[2:], share) for run in runs]
         score(f"1.05 × minimum, mean of 3 epochs or {share:.0%} of the run", truth, guesses)
     print("", pd.crosstab(pd.Series(truth, name="label"), pd.Series(verdicts)), sep="\n")
 

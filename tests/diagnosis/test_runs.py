@@ -132,6 +132,8 @@ def test_underfitting_needs_a_reference():
     assert diagnose(FALLING, LEVEL, metrics=flat, chance=0.01).verdict == "good"
     stuck = np.log(10) + np.exp(-T / 3)
     assert codes(diagnose(stuck, stuck)) == ["at-chance"]
+    passing = np.linspace(1, np.log(2), 12)
+    assert diagnose(passing, passing).verdict == "improving"
 
 
 def test_memorising_random_labels_is_no_signal():

@@ -102,6 +102,7 @@ FILES = {
         json.dumps({"history": {"train": {"loss": TRAIN}, "val": {"loss": VALIDATION}}}),
         4,
     ),
+    "fenced.txt": (f"```json\n{trainer_state()}\n```\n", 50),
     "printed.txt": (str({"loss": TRAIN, "val_loss": VALIDATION}), 4),
     "trainer_state.json": (trainer_state(), 50),
     "reloaded.csv": (table() + f"13,,{min(VALIDATION)}\n", 5),

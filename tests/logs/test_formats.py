@@ -1,5 +1,6 @@
 import csv
 import gzip
+import json
 import sqlite3
 from contextlib import closing, suppress
 
@@ -149,6 +150,7 @@ def test_nan_however_it_is_written(tmp_path, content):
     ("content", "message"),
     [
         ("", "no training log"),
+        pytest.param("step,loss\n" + "1,0.5\n2,0.4\n" * 2001, "log the epoch", id="countless"),
         ("a,b\n1,2\n", "'a', 'b'"),
         ('{"a": 1}', "no loss"),
         (b"\x80\x04", "pickle"),
@@ -204,8 +206,6 @@ CELLS = st.integers(-1, 4) | st.floats() | st.sampled_from(["", "val", "loss", N
 @scratch
 @given(st.lists(st.dictionaries(st.sampled_from(NAMES), CELLS), max_size=12), st.booleans())
 def test_any_records_give_a_result_or_a_refusal(tmp_path, records, as_json):
-    import json
-
     with (tmp_path / "log").open("w", newline="") as file:
         if as_json:
             json.dump(records, file)

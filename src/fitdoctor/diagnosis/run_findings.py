@@ -11,7 +11,7 @@ from fitdoctor.core.runs import Curve, MetricCurve, RunCurves
 from fitdoctor.diagnosis import run_thresholds as limit
 from fitdoctor.diagnosis import training
 from fitdoctor.diagnosis.run_history import as_shares
-from fitdoctor.diagnosis.run_shape import Shape
+from fitdoctor.diagnosis.run_shape import Shape, forecast_gain
 from fitdoctor.diagnosis.thresholds import ACCURACY_KEPT, LARGE_GAP
 
 _CAUSES = "Steps that are too large are the usual cause."
@@ -110,6 +110,8 @@ def at_chance(case: Case) -> Finding | None:
             message = f"{metric.name} ends at {shape.end:.3g}, and guessing scores {chance:.3g}."
             return finding(f"The model is no better than chance: {message}", chance)
     if validation is None or len(validation) < limit.FEWEST_READINGS:
+        return None
+    if forecast_gain(validation, case.train) > limit.IMPROVING_GAIN:  # only passing that level
         return None
     ends = [shape.end for shape in (validation, case.train) if shape]
     if classes in limit.CLASS_COUNTS and np.allclose([*ends, best or 0], guessing, limit.GUESSING):

@@ -32,14 +32,13 @@ class Choice:
 
 
 def choose(log: Log, wanted: Wanted) -> Choice:
+    if not log.series:
+        raise InputError(f"{log.path} holds no numbers, so no loss. Has the run begun?")
     choice = _losses(log, wanted)
     if not (choice.train or choice.validation):
-        found = (
-            f"Its series are {_listed(list(log.series), 20)}" if log.series else "It has no numbers"
-        )
         raise InputError(
-            f"{log.path} has no loss that can be told by its name. {found}. "
-            "Name the losses with --train-loss and --val-loss."
+            f"{log.path} has no loss that can be told by its name. Its series are "
+            f"{_listed(list(log.series), 20)}. Name the losses with --train-loss and --val-loss."
         )
     if wanted.metric:
         name, choice.higher_is_better = with_direction(wanted.metric)

@@ -11,7 +11,7 @@ from fitdoctor.logs.log import Log, Sheet, side_by_side
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".log", ".txt", ".out", ".db"}
 _NOT_RUNS = {"site-packages", "node_modules", "__pycache__"}
-_MENTION = re.compile(rb"loss|cost|(train|val|eval|test)\w*\W?(r?mse|mae|nll|err)|SQLite")
+_MENTION = re.compile(rb"loss|cost|(train|val|eval|test)\w*\W?(r?mse|mae|nll|err)")
 _HEAD = 1 << 20
 _PROGRESS_BARS = bytes.maketrans(b"\b\x1b", b"  ")  # whose codes would pass for binary data
 
@@ -100,6 +100,8 @@ def _logs_in_file(path: Path) -> Iterator[Log]:
 
 
 def _as_json(data: bytes) -> list[Sheet]:
+    data = re.sub(rb"\A(?:\s*(?:```|//|#).*\n)+", b"", data)  # as pasted from a chat or a note
+    data = data.rstrip(b"`\r\n ")
     if not re.match(rb"\s*[{\[]", data):
         return []
     found = list(records.sheets_in(data.decode(errors="replace")))

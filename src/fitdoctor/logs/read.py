@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import astuple, replace
+from itertools import islice
 from pathlib import Path
 
 from fitdoctor.core.errors import InputError
@@ -12,6 +13,7 @@ from fitdoctor.logs.curves import Found, runs_in
 from fitdoctor.logs.files import logs_at
 from fitdoctor.logs.joining import joined, without_copies
 
+MOST_RUNS = 2000
 _USUAL_FILES = r"(metrics|results|summary|history)\.csv|(trainer_state|scalars|history)\.json"
 
 
@@ -35,11 +37,16 @@ def read_runs(
     named = [re.split("[+:]", name)[0] for name in astuple(wanted) if name]
     for log in logs_at(path, named, unread.append):
         try:
-            runs += runs_in(log, choose(log, wanted))
+            runs += islice(runs_in(log, choose(log, wanted)), MOST_RUNS + 1)
         except InputError as error:
             refusals.append(error)
             if named and log.series:
                 unread.append(f"Skipped a log. {error}")
+        if len(runs) > MOST_RUNS:
+            raise InputError(
+                f"{path} holds over {MOST_RUNS:,} runs, which is the limit. Give a part of it. "
+                "If it is one run, its step counter starts again and again: log the epoch too."
+            )
     runs = [found for found in runs if len(found.curves.train) or len(found.curves.validation)]
     # A file of final scores is no run.
     curves = {f.path for f in runs if max(len(f.curves.train), len(f.curves.validation)) > 1}
