@@ -13,6 +13,7 @@ from planted import blobs, linear, mixed
 
 import fitdoctor
 from fitdoctor import cli
+from fitdoctor.tables import delimited
 
 
 def command(*arguments, cwd=None, flags=()):
@@ -103,6 +104,41 @@ def test_rows_that_are_only_layout_get_no_prediction(houses, tmp_path, call):
     _, out, notes = call("predict", houses[1], tmp_path / "t.csv")
     assert out == call("predict", houses[1], houses[0])[1]
     assert "Skipped 2 rows: empty (first on line 13)" in notes
+
+
+def test_a_long_file_is_predicted_in_blocks_as_it_would_be_whole(
+    houses, tmp_path, call, monkeypatch
+):
+    rows, path, out = mixed(1500), tmp_path / "t.csv", tmp_path / "p.csv"
+    rows.to_csv(path, index=False)
+    whole = call("predict", houses[1], path, "--keep", "area")[1]
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", 1)
+    call("predict", houses[1], path, "--keep", "area", "--out", out)
+    assert out.read_text() == whole
+    assert read(whole).prediction.tolist() == list(houses[2].model.predict(rows))
+
+    rows.assign(area=[*rows.area[:-1], "ten"]).to_csv(path, index=False)
+    status, _, error = call("predict", houses[1], path, "--out", out)
+    assert (status, out.read_text()) == (2, whole)
+    assert "line 1501: 'ten' is not a number" in error
+    assert sorted(tmp_path.iterdir()) == [out, path]
+
+
+def test_a_pipe_and_a_file_without_rows_are_predicted(houses, tmp_path, call):
+    line = [sys.executable, "-m", "fitdoctor", "predict", houses[1], "/dev/stdin"]
+    piped = subprocess.run(line, input=houses[0].read_bytes(), capture_output=True)
+    assert piped.stdout.decode() == call("predict", houses[1], houses[0])[1]
+    mixed()[:0].to_csv(tmp_path / "t.csv", index=False)
+    assert call("predict", houses[1], tmp_path / "t.csv")[:2] == (0, "prediction\n")
+
+
+@pytest.mark.parametrize("verb", ["predict", "evaluate"])
+def test_a_sheet_can_be_chosen(verb, houses, tmp_path, call):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        mixed(20).to_excel(book, sheet_name="Old", index=False)
+        mixed(3).to_excel(book, sheet_name="New", index=False)
+    out = call(verb, houses[1], tmp_path / "t.xlsx", "--sheet", "new")[1]
+    assert len(out.splitlines()) == 4 if verb == "predict" else "on 3 rows" in out
 
 
 def test_new_categories_first_missing_values_and_absurd_ones_are_handled(houses):

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import hold_out, make_folds, thin
 
-COUNTS, SEEDS = st.integers(2, 10), st.integers(0, 2**32)
+COUNTS, SEEDS, EITHER = st.integers(2, 10), st.integers(0, 2**32), st.booleans()
 
 
 @st.composite
-def tables(draw, groups=st.booleans(), times=st.booleans()):
+def tables(draw, groups=EITHER, times=EITHER):
     """A dataset with skewed classes, groups and times, and the rows of it to split."""
     size, random = draw(st.integers(1, 150)), np.random.default_rng(draw(SEEDS))
 

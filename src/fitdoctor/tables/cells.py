@@ -204,7 +204,7 @@ class Cells:
         """Choose between two readings of the values that allow both, or refuse to guess."""
         ambiguous = (first < second) | (first > second)
         ahead = lead(first, second, self.counts)
-        against_file = kind == "number" and ahead and ",."[ahead > 0] != self.table.decimal
+        against_file = kind == "number" and ahead and ".,"[ahead > 0] == self.table.decimal
         if self.table.whole_lead and (ambiguous.any() or against_file):
             ahead = self.table.whole_lead(self.name)
         shown = ahead > 0 if ahead else None

@@ -12,7 +12,7 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.tables.files import File
 from fitdoctor.tables.limits import check_size
 from fitdoctor.tables.reading import Reading
-from fitdoctor.tables.table import BLOCK_CELLS, Table, compact, wrap
+from fitdoctor.tables.table import BLOCK_CELLS, COMPACT, Table, compact, wrap
 
 _FEWEST_ROWS = 500  # in a block, as each column costs time of its own
 
@@ -59,10 +59,8 @@ class ParquetTable:
 def _to_frame(stored: pa.Table) -> pd.DataFrame:
     texts = (pa.string(), pa.large_string())
     columns = [compact(column) if column.type in texts else column for column in stored.columns]
-    return pa.table(columns, stored.column_names).to_pandas(types_mapper=_exact, use_threads=False)
-
-
-def _exact(kind: pa.DataType) -> pd.ArrowDtype | None:
-    """Whole numbers must survive a missing value, and compact text must not pass for a category."""
-    is_text = pa.types.is_dictionary(kind) and kind.value_type == pa.large_string()
-    return pd.ArrowDtype(kind) if is_text or pa.types.is_integer(kind) else None
+    # Whole numbers must survive a missing value, and compact text must not pass for a category.
+    gappy = {c.type for c in columns if pa.types.is_integer(c.type) and c.null_count}
+    exact = {kind: pd.ArrowDtype(kind) for kind in (COMPACT, *gappy)}
+    table = pa.table(columns, stored.column_names)
+    return table.to_pandas(types_mapper=exact.get, use_threads=False)

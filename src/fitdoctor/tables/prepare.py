@@ -110,8 +110,8 @@ def _prepare(
     profiles = profile_columns(used, inputs, np.flatnonzero(rows))
     schema = _choose_inputs(profiles, time)
     parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
-    for profile in profiles.values():
-        profile.values = None  # so that each is let go as the matrix takes it
+    for name in parsed:
+        profiles[name].values = None  # so that each is let go as the matrix takes it
     dataset = Dataset(
         x=schema.matrix(used, parsed),
         levels=schema.levels,

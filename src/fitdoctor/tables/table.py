@@ -21,7 +21,7 @@ from fitdoctor.tables.reading import Reading
 
 BLOCK_CELLS = 1 << 20
 _CACHED_CELLS = 1 << 17
-_COMPACT = pa.dictionary(pa.int32(), pa.large_string())
+COMPACT = pa.dictionary(pa.int32(), pa.large_string())
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,7 @@ def compact(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def is_compact(series: pd.Series) -> bool:
     dtype = series.dtype
-    return isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == _COMPACT
+    return isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == COMPACT
 
 
 def unique_names(labels: Iterable[object]) -> list[str]:
