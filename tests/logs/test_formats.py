@@ -82,12 +82,14 @@ def test_charts_downloaded_one_at_a_time_are_one_run(tmp_path):
     check(tmp_path / "wandb")
 
 
-def test_mlflow_files(tmp_path):
+def test_mlflow_files(tmp_path, monkeypatch):
     write(tmp_path, "0/abc/metrics/train/loss", lines("17000{s} {t} {e} data 9f2"))
     write(tmp_path, "0/abc/metrics/val/loss", lines("17000{s} {v} {e}") + "17000130 0.")
     write(tmp_path, "0/abc/tags/mlflow.runName", "calm-owl")
     write(tmp_path, ".trash/def/metrics/loss", lines("17000{s} {t} {e}"))
     assert check(tmp_path).name == "0/abc: calm-owl"
+    monkeypatch.chdir(tmp_path / "0/abc/metrics")
+    check(".")
 
 
 def test_mlflow_database(tmp_path):

@@ -28,6 +28,8 @@ def read_runs(
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on "~$log.csv")
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_dir() or Path.cwd().name == "metrics":  # where the folders' names matter
+        path = path.resolve()
     if wanted.metric:
         with_direction(wanted.metric)
 
@@ -70,7 +72,7 @@ def _named(found: Found, root: Path) -> Found:
         place = place.relative_to(root)
         if re.fullmatch(_USUAL_FILES, place.name):
             place = place.parent
-        place = place if place.name else Path(root.resolve().name)
+        place = place if place.name else Path(root.name)
     own = found.run.name
     name = (
         f"{place.as_posix()}{' ' if own.startswith('(') else ': '}{own}"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _CLOSERS = {"{": "}", "[": "]"}
 
 
 def sheets_in(text: str) -> Iterator[Sheet]:
+    text = text.replace("\r", "\n") if "\n" not in text else text
     first, _, rest = text.lstrip().partition("\n")
     if rest.strip() and re.match(r'{\s*"', first) and isinstance(_parsed(first), dict):
         yield _from_lines(text)
@@ -63,20 +65,29 @@ def _from_lines(text: str) -> Sheet:
             elif line.strip():
                 unread.append(number)
 
-    if re.search(r'"data_time"', text[:10_000]) and '"mode"' not in text[:100_000]:
-        sheet = replace(from_records(_mmengine(records())), format=MMENGINE)
-    else:
-        sheet = replace(from_records(records()), format="JSON Lines")
+    sheet = _of_any_logger(records(), "JSON Lines")
     if unread:
         note = f"Lines that are cut off or not JSON were left out: {len(unread):,}"
         return replace(sheet, notes=[f"{note}, the first being line {unread[0]}."])
     return sheet
 
 
+def _of_any_logger(records: Iterator[Record], format: str) -> Sheet:
+    head = list(islice(records, 100))
+    keys = set[str]().union(*head)
+    if {"data_time", "step"} <= keys and "mode" not in keys and any(map(_trains, head)):
+        return replace(from_records(_mmengine(chain(head, records))), format=MMENGINE)
+    return replace(from_records(chain(head, records)), format=format)
+
+
+def _trains(record: Record) -> bool:
+    return "iter" in record or any("lr" in names.words(name) for name in record)
+
+
 def _mmengine(records: Iterable[Record]) -> Iterator[Record]:
     """Its validation records have no rate and no prefix, and their "step" may count epochs."""
     for record in records:
-        if "iter" in record or any("lr" in names.words(name) for name in record):
+        if _trains(record):
             yield record
         else:
             yield {
@@ -88,8 +99,8 @@ def _mmengine(records: Iterable[Record]) -> Iterator[Record]:
 
 def _within(document: Any, title: str = "", depth: int = 0) -> Iterator[Sheet]:
     if isinstance(document, list):
-        records = [record for record in document if isinstance(record, dict)]
-        yield replace(from_records(records), title=title, format="JSON")
+        records = (record for record in document if isinstance(record, dict))
+        yield replace(_of_any_logger(records, "JSON"), title=title)
     if not isinstance(document, dict) or depth > 3:
         return
     if isinstance(history := document.get("log_history"), list):
