@@ -60,10 +60,12 @@ HEALTHY = {
     "resnet": resnet,
     "resnet in eval mode": lambda: resnet().eval(),
     "lazy": lambda: nn.Sequential(nn.LazyLinear(32), nn.ReLU(), nn.LazyLinear(10)),
+    "scripted": lambda: torch.jit.script(mlp(2, lambda: nn.BatchNorm1d(64))),
     "weight norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(64, 10)),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_models_raise_no_alarm(name):
     model = HEALTHY[name]()

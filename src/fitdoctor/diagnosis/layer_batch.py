@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from fitdoctor.core.evidence import Evidence, Finding
+from fitdoctor.core.evidence import Evidence, Finding, Verdict
 from fitdoctor.core.layers import LayerReading
 from fitdoctor.core.phrases import listing
 from fitdoctor.diagnosis import layer_gradients as rules
@@ -148,5 +148,5 @@ def judge_batch(layers: list[LayerReading], findings: list[Finding]) -> Evidence
         next_step = "Train it under fitdoctor.torch.watch, or study it with fitdoctor.torch.treat."
     if unused := [layer.name for layer in layers if layer.status == "unused"]:
         summary += f" The loss does not depend on {listing(unused, 3, repr)}."
-    verdict = "unstable" if unstable else "unknown"
+    verdict: Verdict = "unstable" if unstable else "unknown"
     return Evidence(verdict, summary, next_step, findings, subject="batch", layers=layers)

@@ -18,6 +18,7 @@ FEWEST_UNITS = 8  # in a layer, to judge its share of dead units
 PROBABILITY_SLACK = 0.01  # how far from 1 probabilities may sum
 
 # While a run is watched.
+CONFIRMATIONS = 2  # further checks in a row that must agree before a loss is warned of
 PROGRESS = 0.2  # the fall in training loss, as a share of its first value, that shows learning
 GRACE_STEPS = 50  # before uneven gradients and no progress are worth a warning
 HOPELESS_SWELLING = 1e5  # a layer's gradient over the last layers' that is warned of at once

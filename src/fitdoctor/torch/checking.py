@@ -54,7 +54,7 @@ class _Examination:
         self.model, self.batch, self.loss = model, batch, loss
         self.layers = layers_of(model)
         self.probe, self.wiring = Probe(), Wiring(batch.target)
-        self.value = math.nan
+        self.value, self.has_graph = math.nan, False
 
     def run(self) -> tuple[list[LayerReading], list[Finding]]:
         gradients = self._gradients()
@@ -105,7 +105,7 @@ class _Examination:
                     f"loss(model(inputs), targets) fails on this batch: {error}\n"
                     "Pass the batch and the loss as your training loop does."
                 ) from error
-            self.value = float(value.detach())
+            self.value, self.has_graph = float(value.detach()), value.requires_grad
             # The loss may have parameters of its own, whose gradients are the user's too.
             with gradients_set_aside(leaves_of(value)):
                 if value.requires_grad:
@@ -125,7 +125,8 @@ class _Examination:
         return math.nan
 
     def _readings(self, gradients: dict[str, float | None]) -> list[LayerReading]:
-        probe, readings = self.probe, []
+        probe = self.probe
+        readings: list[LayerReading] = []
         for layer in self._in_running_order():
             name, dead = layer.name, probe.dead.get(layer.name)
             # A few units can all be off by chance. That matters if nothing gets past them.
@@ -148,7 +149,8 @@ class _Examination:
         ranks = {name: rank for rank, name in enumerate(self.probe.outputs)}
         rank = -1
         for layer in self.layers:
-            is_container = any(f"{layer.name}.{child}" in ranks for child in layer.module._modules)
+            parts = [f"{layer.name}.{name}" for name, _ in layer.module.named_children()]
+            is_container = any(part in ranks for part in parts)
             if is_container or layer.module is self.model:
                 ranks[layer.name] = rank  # it ends after its parts, but its weights come first
             rank = ranks.setdefault(layer.name, rank)
@@ -159,8 +161,10 @@ class _Examination:
             return "zero" if gradient == 0 else ""
         if layer.name in self.probe.without_grad or not any(w.requires_grad for w in layer.weights):
             return "frozen"
+        if not self.has_graph:
+            return "detached"
         if layer.name not in self.probe.outputs or layer.module is self.model:
-            return "unused" if len(self.layers) > 1 else "detached"
+            return "unused"
         if before and before[-1].status == "detached":
             return "detached"
         # A spare head, such as BERT's pooler, gets no gradient either, but changes nothing.

@@ -29,7 +29,7 @@ class Gauges:
     ) -> None:
         self.optimizer, self.record, self.readout = optimizer, record, readout
         self.layers = layers_of(model)
-        self.steps = 0  # skipped ones included
+        self.steps = 0
         self.was_logged = False  # whether a training loss came since the last backward pass
         self._next_sample = 0
         self._sample_hook: RemovableHandle | None = None
@@ -147,6 +147,8 @@ class Gauges:
             scale = scale.clone()
 
         def finish(*_: Any) -> None:
+            if not before:  # an optimiser that calls its parent's `step` runs the hooks twice
+                return
             updates = [
                 joint_length(map(_moved, layer.weights, old))
                 for layer, old in zip(layers, before, strict=True)

@@ -46,14 +46,16 @@ def gradients_set_aside(weights: Iterable[Tensor]) -> Iterator[None]:
 @contextmanager
 def borrowed(model: nn.Module) -> Iterator[None]:
     """Lends the model for training passes. A copy would double the memory, and often fails."""
-    states = [(module, dict(vars(module)), dict(module._buffers)) for module in model.modules()]
+    states = [(module, dict(vars(module)), module.training) for module in model.modules()]
+    buffers = [(m, k, v) for m in model.modules() for k, v in m._buffers.items()]
     # An embedding with `max_norm` rescales its rows as it reads them.
-    tables = [(m.weight, m.weight.data) for m in model.modules() if getattr(m, "max_norm", None)]
+    tables = [m for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
+    rows = [(table.weight, table.weight.data) for table in tables if table.max_norm]
     try:
-        for weight, data in tables:
+        for weight, data in rows:
             weight.data = data.clone()
-        for module, _, buffers in states:
-            module._buffers.update({k: v.clone() for k, v in buffers.items() if v is not None})
+        for module, name, buffer in buffers:
+            module._buffers[name] = None if buffer is None else buffer.clone()
         if not model.training:  # otherwise the user's mix of modes is meant
             model.train()
         with gradients_set_aside(model.parameters()), torch.enable_grad(), ExitStack() as stack:
@@ -61,12 +63,14 @@ def borrowed(model: nn.Module) -> Iterator[None]:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             yield
     finally:
-        for weight, data in tables:
+        for weight, data in rows:
             weight.data = data
-        for module, attributes, buffers in states:
-            for now, before in (vars(module), attributes), (module._buffers, buffers):
-                now.clear()
-                now.update(before)
+        for module, name, buffer in buffers:
+            module._buffers[name] = buffer
+        for module, attributes, mode in states:
+            vars(module).clear()
+            vars(module).update(attributes)
+            module.training = mode
 
 
 @contextmanager

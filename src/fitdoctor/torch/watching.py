@@ -15,6 +15,7 @@ from fitdoctor.core.evidence import Evidence, Finding
 from fitdoctor.core.runs import MetricCurve, Run, RunCurves
 from fitdoctor.core.traces import Trace
 from fitdoctor.diagnosis.layer_run import GradientRecord
+from fitdoctor.diagnosis.layer_thresholds import CONFIRMATIONS
 from fitdoctor.diagnosis.runs import judge_run
 from fitdoctor.diagnosis.thresholds import BLOW_UP
 from fitdoctor.torch.gauges import Gauges
@@ -87,7 +88,7 @@ class Watcher:
         self._traces = {name: Trace() for name in ("train", "validation", "accuracy")}
         self._next_check = dict.fromkeys(self._traces, 0.0)
         self._warned: set[str] = set()
-        self._suspected: dict[str, str] = {}  # the last verdict that each curve led to
+        self._suspected: dict[str, list[str]] = {}  # the last verdicts that each curve led to
         self._has_steps = self._is_closed = False
         self._readout = Readout()
         self._record = GradientRecord(self._traces["train"], self._on_finding)
@@ -172,7 +173,8 @@ class Watcher:
         was_finite = math.isfinite(trace.last) or not trace.readings
         trace.add(step, value)
         if was_finite and not math.isfinite(value):
-            self._next_check["train"], self._suspected["train"] = 0, "unstable"
+            self._next_check["train"] = 0
+            self._suspected["train"] = ["unstable"] * CONFIRMATIONS  # it needs none
             self._check("train", step)
         elif abs(value) > BLOW_UP * abs(trace.totals[0]):
             self._check("train", step)
@@ -209,9 +211,12 @@ class Watcher:
         self._next_check[curve] = CHECK_GROWTH * readings
         evidence = self._judged()
         # A noisy curve that is judged again and again would look sick once by chance.
-        verdict, before = evidence.verdict, self._suspected.get(curve)
-        self._suspected[curve] = verdict
-        if verdict == before and verdict in {"overfit", "unstable"} - self._warned:
+        verdict, before = evidence.verdict, self._suspected.get(curve, [])
+        self._suspected[curve] = [*before, verdict][-CONFIRMATIONS:]
+        if (
+            before == [verdict] * CONFIRMATIONS
+            and verdict in {"overfit", "unstable"} - self._warned
+        ):
             self._warned.add(verdict)
             _warn(step, f"{verdict}. {evidence.summary} {evidence.next_step}")
 

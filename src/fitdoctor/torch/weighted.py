@@ -36,7 +36,7 @@ def layers_of(model: nn.Module) -> list[Layer]:
     layers = []
     for name, module in model.named_modules():
         weights = list(module.parameters(recurse=False))
-        if computed_from := module._modules.get("parametrizations"):
+        if computed_from := dict(module.named_children()).get("parametrizations"):
             weights += computed_from.parameters()
         if weights and "parametrizations" not in name.split("."):
             layers.append(Layer(name or type(module).__name__, module, weights))
