@@ -86,13 +86,16 @@ def date_slots(seconds: Floats, parts: Sequence[str] = PARTS) -> Floats:
     dates = np.nan_to_num(days).astype(np.int64).astype("datetime64[D]")
     new_year = dates.astype("datetime64[Y]").astype("datetime64[D]").astype(np.int64)
     turns = {
-        "hour": seconds % DAY / DAY,
-        "weekday": days % 7 / 7,
-        "season": (days - new_year) / 366,
+        "hour": lambda: seconds % DAY / DAY,
+        "weekday": lambda: days % 7 / 7,
+        "season": lambda: (days - new_year) / 366,
     }
-    slots = {"time": seconds}
-    for cycle, turn in turns.items():
-        # Rounded, so that the sines of midnight and noon are the same zero.
-        slots[f"{cycle} sin"] = np.sin(2 * np.pi * turn).round(12)
-        slots[f"{cycle} cos"] = np.cos(2 * np.pi * turn).round(12)
-    return np.array([slots[part] for part in parts])
+    slots = np.empty((len(parts), len(seconds)))
+    for slot, part in zip(slots, parts, strict=True):
+        if part == "time":
+            slot[:] = seconds
+        else:
+            cycle, wave = part.split()
+            # Rounded, so that the sines of midnight and noon are the same zero.
+            slot[:] = {"sin": np.sin, "cos": np.cos}[wave](2 * np.pi * turns[cycle]()).round(12)
+    return slots

@@ -139,11 +139,11 @@ def _numbers(
 
 
 def _dates(name: str, parsed: Parsed) -> Profile:
-    slots = date_slots(parsed.values)
-    missing, varies, origins, units = _measure(slots)
+    measures = [_measure(slot[None]) for slot in date_slots(parsed.values)]  # each sorts a copy
+    missing, varies, origins, units = ([m[0] for m in part] for part in zip(*measures, strict=True))
     column = Column(name, "date", "input", missing[0])
     if not varies[0]:
-        return Profile(column, reason=EMPTY if missing[0] == slots.shape[1] else CONSTANT)
+        return Profile(column, reason=EMPTY if missing[0] == len(parsed.values) else CONSTANT)
     kept = np.flatnonzero(varies)
     field = Field(
         name,

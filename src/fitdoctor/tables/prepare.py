@@ -65,11 +65,10 @@ def prepare(
     keep_frame: bool = False,
 ) -> Prepared:
     table = read_table(source, reading)
-    release = pa.default_memory_pool().release_unused  # only Arrow can use what Arrow keeps
-    release()
+    _release()
     prepared = _prepare(table, target, group, time, weight, ignore, task, keep_frame)
     del table
-    release()
+    _release()
     return prepared
 
 
@@ -112,6 +111,7 @@ def _prepare(
     parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
     for name in parsed:
         profiles[name].values = None  # so that each is let go as the matrix takes it
+    _release()
     dataset = Dataset(
         x=schema.matrix(used, parsed),
         levels=schema.levels,
@@ -193,6 +193,11 @@ def _scorable(
         weights = _weights(table, name, rows)
         rows &= weights > 0
     return rows, y, weights
+
+
+def _release() -> None:
+    """Arrow keeps what it has freed, and nothing else can use that."""
+    pa.default_memory_pool().release_unused()
 
 
 def _roles(

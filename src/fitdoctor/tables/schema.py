@@ -14,6 +14,7 @@ from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.table import listing
 
 LIMIT = 2.0**50  # in units of a column's spread; the square still fits a float32
+_SLOT_ROWS = 1 << 16  # filled at a time, as a date's slots take many times its own room
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,10 @@ class Schema:
                 plain[name] = slot
             else:
                 known = parsed.pop(name, None) if parsed else None
-                values = field.slots(field.read(Cells(table, name)) if known is None else known)
-                store(slice(None), slot + np.arange(len(values)), values)
+                values = field.read(Cells(table, name)) if known is None else known
+                for start in range(0, len(values), _SLOT_ROWS):
+                    rows = slice(start, start + _SLOT_ROWS)
+                    store(rows, slot + np.arange(len(field.origins)), field.slots(values[rows]))
             slot += len(field.origins)
         if plain:
             names, slots = list(plain), np.array(list(plain.values()))
