@@ -25,7 +25,10 @@ def test_without_a_name_the_lessons_are_listed():
 
 
 def test_a_lesson_prints_its_numbers_and_writes_its_page_without_pytorch(tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from fitdoctor.cli import main; main()"
+    code = (
+        "import sys; sys.modules['torch'] = None; sys.stdout.reconfigure(encoding='cp1252')\n"
+        "from fitdoctor.cli import main; main()"
+    )
     command = [sys.executable, "-c", code, "lesson", "Weight_Decay", "--penalty", "10"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=True)
     page = tmp_path / "fitdoctor-lessons" / "weight-decay.html"

@@ -44,14 +44,14 @@ TOPICS = {
     "weight-decay": Topic(
         "How does shrinking the weights stop overfitting?",
         {
-            "penalty": Knob("the strength λ", 3.0, 0.001, 100),
+            "penalty": Knob("the penalty's strength", 3.0, 0.001, 100),
             "rows": Knob("training rows", 20, 5, 1000),
             "seed": _SEED,
         },
     ),
     "sparsity": Topic(
         "Why does L1 give zeros, and L2 not?",
-        {"penalty": Knob("the strength λ", 0.8, 0.05, 2)},
+        {"penalty": Knob("the penalty's strength", 0.8, 0.05, 2)},
     ),
     "dropout": Topic(
         "How can switching units off help?",

@@ -122,6 +122,7 @@ def _comparing(results: pd.DataFrame, columns: int, noise: float) -> Part:
         )
     ]
     ends = ", ".join(f"{number(line.values[-1])} with {line.label}" for line in series)
+    aside = " Cleaning lowers mistakes yet raises log loss: the measure matters too."
     is_surer = loss["cleaning"] > loss[NO_REMEDY] and mistakes["cleaning"] < mistakes[NO_REMEDY]
     return Part(
         "Augmentation, cleaning, and everything together",
@@ -137,9 +138,7 @@ def _comparing(results: pd.DataFrame, columns: int, noise: float) -> Part:
         f"{alone['mistakes'].idxmin()} makes the fewest mistakes. With all together, log loss is "
         f"{against(loss[TOGETHER], loss[NO_REMEDY])} that with none, and mistakes go from "
         f"{mistakes[NO_REMEDY]:.0%} to {mistakes[TOGETHER]:.0%}. A perfect model would be marked "
-        f"wrong on {noise:.0%}, the wrong labels."
-        + is_surer
-        * " Cleaning lowers mistakes yet raises log loss: the measure matters too.",
+        f"wrong on {noise:.0%}, the wrong labels.{aside if is_surer else ''}",
         [
             plot(
                 "Validation error under each remedy",
