@@ -158,9 +158,9 @@ def _dates(name: str, parsed: Parsed) -> Profile:
 
 def _labels(cells: Cells) -> Profile:
     name, rows = cells.name, len(cells.table)
-    labels = tuple(sorted(set(cells.keys) - {""}))
-    codes = cells.label_codes(labels)
-    missing = int(np.isnan(codes).sum())
+    labels = set(cells.keys)
+    labels.discard("")
+    missing = rows - int(cells.counts[np.fromiter(map(bool, cells.keys), bool)].sum())
     if not labels:
         return Profile(Column(name, "empty", "input", missing), reason=EMPTY)
     text = Column(name, "text", "input", missing)
@@ -174,9 +174,9 @@ def _labels(cells: Cells) -> Profile:
             f"Column {name!r} has {len(labels):,} categories and the limit is {MAX_LEVELS:,}. "
             "Merge rare ones, or fit without the column (--ignore)."
         )
-    field = Field(name, "boolean" if is_boolean(labels) else "category", labels=labels)
+    ordered = tuple(sorted(labels))
+    field = Field(name, "boolean" if is_boolean(ordered) else "category", labels=ordered)
+    codes = field.read(cells).astype(np.float16 if len(labels) <= 2**11 else np.float32)  # exact
     # One label among blanks is a tick box, which does tell rows apart.
     reason = CONSTANT if len(labels) == 1 and not missing else ""
-    return Profile(
-        Column(name, field.type, "input", missing), field, reason, codes.astype(np.float32)
-    )
+    return Profile(Column(name, field.type, "input", missing), field, reason, codes)
