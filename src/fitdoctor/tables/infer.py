@@ -176,7 +176,8 @@ def _labels(cells: Cells) -> Profile:
         )
     ordered = tuple(sorted(labels))
     field = Field(name, "boolean" if is_boolean(ordered) else "category", labels=ordered)
-    codes = field.read(cells).astype(np.float16 if len(labels) <= 2**11 else np.float32)  # exact
+    smallest = np.dtype("f2" if len(labels) <= 2**11 else "f4")  # that holds each code exactly
+    codes: Floats = field.read(cells).astype(smallest)
     # One label among blanks is a tick box, which does tell rows apart.
     reason = CONSTANT if len(labels) == 1 and not missing else ""
     return Profile(Column(name, field.type, "input", missing), field, reason, codes)
