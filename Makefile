@@ -6,10 +6,10 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/fitdoctor demo
 
-test: .venv/.installed-test
+test: .venv/.installed-dev
 	$(BIN)/pytest -q
 
-lint: .venv/.installed-lint
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,6 +21,6 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

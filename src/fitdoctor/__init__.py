@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fitdoctor.api import compare, fit, load
     from fitdoctor.core.errors import InputError
     from fitdoctor.core.recipe import Recipe
+    from fitdoctor.diagnosing import diagnose, diagnose_logs
     from fitdoctor.engines.linear import regularization_path
     from fitdoctor.estimators import FitDoctorClassifier, FitDoctorRegressor
     from fitdoctor.model.model import Model
@@ -21,6 +22,8 @@ __all__ = [
     "Recipe",
     "Report",
     "compare",
+    "diagnose",
+    "diagnose_logs",
     "fit",
     "load",
     "regularization_path",

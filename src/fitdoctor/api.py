@@ -1,20 +1,25 @@
 """The Python doors. They wire the parts together."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import pandas as pd
 
+from fitdoctor.core.errors import InputError
 from fitdoctor.core.metrics import find_metric
 from fitdoctor.core.recipe import Recipe, as_recipe
 from fitdoctor.model.model import Model
 from fitdoctor.report.report import Report
 from fitdoctor.store import folder as store
+from fitdoctor.store import journal
 from fitdoctor.study.options import Options
-from fitdoctor.tables.prepare import prepare
+from fitdoctor.tables.prepare import Prepared, prepare
+from fitdoctor.tables.reading import Reading
 
 
 def fit(
@@ -28,13 +33,21 @@ def fit(
     metric: str | None = None,
     weight: str | None = None,
     test: object = None,
-    start: Recipe | str | None = None,
+    start: Any = None,
+    tune: Mapping[str, Iterable[Any]] | None = None,
     effort: str = "normal",
     budget: float | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    device: str = "cpu",
+    cluster: str | None = None,
+    executor: object = None,
     progress: bool = False,
+    dates: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Report:
     """Diagnose a starting model on a table, try the remedies, and return the treated model.
 
@@ -48,40 +61,71 @@ def fit(
         metric: What to select by. By default "rmse" or "log_loss".
         weight: A column of row weights.
         test: A held-out table, used for the headline score and nothing else.
-        start: The model to diagnose. By default a plain, unregularised network.
+        start: The model to diagnose: a Recipe, or a scikit-learn estimator or pipeline. By
+            default a plain, unregularised network.
+        tune: Values to try for an estimator's parameters, such as `{"alpha": [0.1, 10]}`.
         effort: "quick", "normal" or "thorough".
         budget: A limit in seconds, after which the best model so far is returned.
         seed: The same seed gives the same result, at any number of threads.
-        out: A folder to save the result in.
+        out: A folder to save the result in. A study that was stopped resumes from it.
         threads: By default one for each core.
+        device: Where networks train, such as "cuda". Any but "cpu" needs PyTorch.
+        cluster: The address of a Dask scheduler to run the jobs on.
+        executor: The same, as a Dask client or cluster.
         progress: Whether to show progress on stderr.
+        dates: "day-first" or "month-first", where a file could mean either.
+        decimal: "point" or "comma", likewise.
+        sheet: Of an Excel file. By default the largest.
+        encoding: Of a text file. By default it is detected.
     """
-    began = monotonic()
-    from fitdoctor.study.study import examine
-
+    began, folder = monotonic(), None if out is None else Path(out)
+    executor = cluster if executor is None else executor
+    options = Options(effort, seed, budget, threads, progress, began, folder, str(device), executor)
     ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
-    options = Options(effort, seed, budget, threads, progress, began)
-    recipe = None if start is None else as_recipe(start)
-    if out is not None:
-        store.check_writable(Path(out))
-    prepared = prepare(
-        table, target, group=group, time=time, weight=weight, ignore=ignore, task=task
-    )
-    held_out = None if test is None else prepared.labelled(test)
-    measure = find_metric(metric, prepared.dataset.classes)
+    reading, is_own = Reading(dates, decimal, sheet, encoding), hasattr(start, "fit")
+    if tune is not None and not is_own:
+        raise InputError("tune= is for a scikit-learn estimator given as start=.")
+    if is_own and options.device != "cpu":
+        raise InputError("device= is for fitdoctor's own networks, not for an estimator.")
+    if folder is not None:
+        store.check_writable(folder)
+    roles: dict[str, Any] = {"group": group, "time": time, "weight": weight}
+    read = partial(prepare, table, target, ignore=ignore, reading=reading, **roles)
 
-    evidence, blend, single = examine(prepared, held_out, recipe, measure, options)
+    if is_own:
+        from fitdoctor.study.estimator import examine_estimator, task_of
 
-    model = Model(prepared.schema, prepared.target, blend, single, measure.name, prepared.weight)
-    columns = {"target": target, "group": group, "time": time, "weight": weight}
+        prepared = read(task=task_of(start, task), keep_frame=True)
+        report = Report(*examine_estimator(prepared, test, start, tune, metric, options))
+    else:
+        start = None if start is None else as_recipe(start)
+        report = _fit_networks(read(task=task), test, start, metric, options)
+
+    columns = {"target": target} | roles
     given = {name: str(column) for name, column in columns.items() if column is not None}
     chosen = {"ignore": list(map(str, ignore)), "task": task, "metric": metric, "budget": budget}
-    chosen |= {"start": repr(recipe) if recipe else None, "effort": effort}
+    chosen |= {"start": None if start is None else " ".join(repr(start).split()), "effort": effort}
+    chosen |= vars(reading) | {"device": device != "cpu" and options.device}
     settings = given | {k: v for k, v in chosen.items() if v} | {"seed": options.seed}
-    report = Report.of(replace(evidence, settings=settings), model)
-    if out is not None:
-        report.save(out)
-    return report
+    report = replace(report, evidence=replace(report.evidence, settings=settings))
+    if folder is None:
+        return report
+    earlier = report.save(folder)
+    if not report.evidence.partial:
+        journal.discard(folder)
+    return replace(report, earlier=earlier)
+
+
+def _fit_networks(
+    prepared: Prepared, test: object, start: Recipe | None, metric: str | None, options: Options
+) -> Report:
+    from fitdoctor.study.study import examine
+
+    held_out = None if test is None else prepared.labelled(test)
+    measure = find_metric(metric, prepared.dataset.classes)
+    evidence, blend, single = examine(prepared, held_out, start, measure, options)
+    model = Model(prepared.schema, prepared.target, blend, single, measure.name, prepared.weight)
+    return Report.of(evidence, model)
 
 
 def load(folder: str | os.PathLike[str]) -> Report:
@@ -104,7 +148,10 @@ def compare(
     curves: bool = False,
     seed: int = 0,
     threads: int | None = None,
+    device: str = "cpu",
+    executor: object = None,
     progress: bool = False,
+    **reading: str | None,
 ) -> pd.DataFrame:
     """Cross-validate recipes on the same folds: one row for each, in the order given.
 
@@ -114,11 +161,20 @@ def compare(
     """
     from fitdoctor.study.comparison import cross_validate
 
-    options = Options(seed=seed, threads=threads, progress=progress)
+    options = Options(
+        seed=seed, threads=threads, progress=progress, device=str(device), executor=executor
+    )
     listed = [recipes] if isinstance(recipes, Recipe | str) else recipes
     checked = [as_recipe(recipe) for recipe in listed]
     prepared = prepare(
-        table, target, group=group, time=time, weight=weight, ignore=ignore, task=task
+        table,
+        target,
+        group=group,
+        time=time,
+        weight=weight,
+        ignore=ignore,
+        task=task,
+        reading=Reading(**reading),
     )
     measure = find_metric(metric, prepared.dataset.classes)
     return cross_validate(prepared.dataset, checked, folds, measure, curves, options)

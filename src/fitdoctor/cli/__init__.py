@@ -1,5 +1,6 @@
 """The `fitdoctor` command: arguments in, text out. Results go to stdout, progress to stderr."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -7,7 +8,10 @@ import typer
 from typer import Option
 
 import fitdoctor
+from fitdoctor.cli.diagnose import diagnose
+from fitdoctor.cli.export import export
 from fitdoctor.cli.fit import demo, fit
+from fitdoctor.cli.lesson import lesson
 from fitdoctor.cli.predict import evaluate, predict
 from fitdoctor.cli.shared import note
 from fitdoctor.core.errors import InputError, MissingExtra
@@ -20,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (fit, predict, evaluate, demo):
+for command in (fit, predict, evaluate, diagnose, export, demo, lesson):
     app.command()(command)
 
 
@@ -40,6 +44,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A pipe on Windows has no λ and no Chinese.
     try:
         app()
     except (InputError, MissingExtra, OSError) as error:

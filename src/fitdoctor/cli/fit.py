@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import fitdoctor
+from fitdoctor.cli.reading import Dates, Decimal, Encoding, Sheet
 from fitdoctor.cli.shared import Json, Out, Table, column, deliver
 
 
@@ -34,13 +35,18 @@ def fit(
     ] = None,
     seed: Annotated[int, Option(help="The same seed gives the same result.")] = 0,
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
+    device: Annotated[str, Option(help="Where networks train: cpu, or cuda.")] = "cpu",
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+    ] = None,
     out: Out = Path("fitdoctor-result"),
     json: Json = False,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
 ) -> None:
     """Diagnose a network on a table, try the remedies, and save the treated model."""
-    from fitdoctor.store.folder import check_writable
-
-    check_writable(out)
     report = fitdoctor.fit(
         table,
         target,
@@ -56,7 +62,14 @@ def fit(
         budget=budget,
         seed=seed,
         threads=threads,
+        device=device,
+        cluster=cluster,
+        out=out,
         progress=True,
+        dates=dates,
+        decimal=decimal,
+        sheet=sheet,
+        encoding=encoding,
     )
     deliver(report, out, json)
 
@@ -67,4 +80,4 @@ def demo(out: Out = Path("fitdoctor-demo"), json: Json = False) -> None:
 
     table = load_diabetes(as_frame=True, scaled=False).frame
     table = table.rename(columns={"target": "progression"})
-    deliver(fitdoctor.fit(table, "progression", progress=True), out, json)
+    deliver(fitdoctor.fit(table, "progression", out=out, progress=True), out, json)

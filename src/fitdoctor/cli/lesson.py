@@ -1,7 +1,5 @@
 """`fitdoctor lesson`."""
 
-import io
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -56,7 +54,5 @@ def lesson(
         taught = teach(name, {knob: value for knob, value in knobs.items() if value is not None})
     page = out / f"{taught.name}.html"
     replace_file(page, taught.to_html().encode())
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows has no λ otherwise
     Console().print(taught)
     note(f"The page, with its pictures, is {page}", "\n")

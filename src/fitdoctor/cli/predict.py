@@ -3,11 +3,9 @@
 import gc
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -37,7 +35,7 @@ def predict(
     model = _load(folder, single)
     from fitdoctor.report.spreadsheet import to_csv
     from fitdoctor.report.wording import dropped_subject
-    from fitdoctor.store.folder import result_files
+    from fitdoctor.store.folder import replace_file, result_files
     from fitdoctor.tables.parallel import in_order
 
     source = Path(os.path.expanduser(table))  # noqa: PTH111 (as the reader does)
@@ -59,8 +57,8 @@ def predict(
             rows += len(frame)
             yield frame, number == 0
 
-    with _output(out) as stream:
-        stream.writelines(in_order(lambda piece: to_csv(*piece).encode(), frames()))
+    parts = in_order(lambda piece: to_csv(*piece).encode(), frames())
+    replace_file(out, parts) if out else sys.stdout.buffer.writelines(parts)
     for part in skipped:
         note(f"Skipped {dropped_subject(part)}: {part.reason}")
     if out:
@@ -76,30 +74,6 @@ def _load(folder: Path, single: bool) -> "Model":
         return model
     finally:
         gc.enable()
-
-
-@contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
-    """A file appears only once it is whole."""
-    from fitdoctor.store.folder import check_writable
-
-    if path is None:
-        yield sys.stdout.buffer
-    elif path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file.")
-    elif path.exists() and not path.is_file():  # a pipe or a device, which must stay one
-        with path.open("wb") as stream:
-            yield stream
-    else:
-        path = path.resolve()
-        check_writable(path.parent)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as name:
-            with (staged := Path(name) / path.name).open("wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            staged.replace(path)
 
 
 def evaluate(

@@ -26,24 +26,32 @@ def column(help: str) -> typer.models.OptionInfo:
 
 
 def saved_model(folder: Path, single: bool) -> "Model":
-    model = fitdoctor.load(folder).model
-    if model is None:
-        raise InputError(f"{folder} holds a report but no model. Give a folder that `fit` wrote.")
+    report = fitdoctor.load(folder)
+    if (model := report.model) is None:
+        raise InputError(
+            f"{folder} holds a report but no model of a table. Give a folder that the command "
+            "`fitdoctor fit` wrote."
+        )
+    if report.evidence.partial:
+        note(f"The model in {folder} comes from a study that was cut short.")
     return model.single if single else model
 
 
 def deliver(report: "Report", out: Path, json: bool) -> None:
+    """Show a report that was saved in `out`."""
     from rich.console import Console
 
-    earlier = report.save(out)
     if json:
         sys.stdout.buffer.write(report.to_json().encode())
     else:
         Console().print(report)
     sys.stdout.flush()
     note(f"Saved in {out}. The full report is {out / 'report.html'}", "\n")
-    if earlier:
-        note(f"The earlier result is now in {earlier}")
+    if report.earlier:
+        note(f"The earlier result is now in {report.earlier}")
+    if report.evidence.interrupted:
+        note("Interrupted. The same command goes on from here.")
+        raise typer.Exit(130)
 
 
 def note(text: str, before: str = "") -> None:

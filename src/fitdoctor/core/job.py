@@ -39,5 +39,6 @@ class Trial(Generic[Trained]):
     best_epoch: int | None = None  # where early stopping went back to
     size: int = 0  # the model's parameters, where they can be counted
     cut_short: bool = False  # stopped by the budget, and worth having only as a last resort
+    failure: str = ""  # what a user's estimator raised
     removed: int = 0  # training rows that cleaning took out
     penalty: float | None = None  # that a linear path chose

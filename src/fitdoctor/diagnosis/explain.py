@@ -5,7 +5,8 @@ from fitdoctor.core.phrases import number
 from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, judge
 
-NO_START = "The budget ended before the start was trained, so it was not diagnosed."
+NO_START = "Time ran out before the start was trained, so it was not diagnosed."
+_MORE_TIME = "Let it run for longer, with a larger budget or none."
 _TROUBLES = {
     "diverged": "its training diverges",
     "vanishing-gradients": "its gradients vanish",
@@ -41,7 +42,7 @@ def summarise(
             f"of {limit.WORTHWHILE_GAIN:.0%} from any one change that was tried."
         )
     if not exam.complete:
-        return f"The start's error is {errors}. The budget ended before experiments could say why."
+        return f"The start's error is {errors}. Time ran out before experiments could say why."
     return (
         f"The start's error is {errors}. The experiments show neither underfitting nor "
         "overfitting clearly, and cannot rule out a worthwhile gain."
@@ -59,11 +60,15 @@ def next_step(verdict: Verdict, findings: list[Finding], score: Score, partial: 
         return "The past does not predict the future here. Look for columns that explain why."
     if verdict == "no-signal":
         return "Check the target column, then look for more informative columns or more rows."
+    if verdict == "unstable" and score.treated is None and not partial:
+        return (
+            "Nothing that was tried trains. Lower the learning rate, and check the inputs' scale."
+        )
     if score.start is None or score.treated is None:
-        first = "Use the treated model." if verdict == "unstable" else "Allow a larger budget."
+        first = "Use the treated model." if verdict == "unstable" else _MORE_TIME
     elif (gain := 1 - score.treated / score.start if score.start else 0) < limit.NEGLIGIBLE_GAIN:
         first = "Keep your model: nothing that was tried does clearly better."
-        first = "Nothing better was found in time. Allow a larger budget." if partial else first
+        first = f"Nothing better was found in time. {_MORE_TIME}" if partial else first
     else:
         first = f"Use the treated model: its error is {_share(gain)} lower than the start's."
     for code in (

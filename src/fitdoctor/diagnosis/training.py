@@ -7,7 +7,7 @@ from fitdoctor.core.evidence import Finding, History
 from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.diagnosis.verdict import Cure, Examination, is_sure
 
-_GRADIENT_REPAIRS = {"initialisation", "normalisation", "clipping"}
+_GRADIENT_REPAIRS = {"initialisation", "activation", "normalisation", "clipping"}
 
 
 def divergence(history: History, constant: float, failed: bool) -> Finding | None:

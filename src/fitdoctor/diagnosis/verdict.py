@@ -94,7 +94,9 @@ def decide(exam: Examination) -> tuple[Verdict, Cure | None]:
         return "underfit", _plainest(closer)
     if tighter and exam.gap_exceeds(limit.GAP):
         return "overfit", _plainest(tighter)
-    if exam.complete and not any(may_be_worthwhile(cure.difference) for cure in exam.cures):
+    # More rows can only close a gap, so without one they need not be ruled out.
+    open_cures = [c for c in exam.cures if c.remedy != MORE_DATA or exam.gap_exceeds(limit.GAP)]
+    if exam.complete and not any(may_be_worthwhile(cure.difference) for cure in open_cures):
         return "good", None
     return "unknown", None
 

@@ -75,8 +75,8 @@ class Trainer(ABC, Generic[Trained]):
         """The job without the training rows that its recipe's `clean` leaves out."""
         if not job.recipe.clean:
             return job
-        judged = self._judged(self.judge(job.recipe), job.split, job.seed)
-        removed = worst_suspects(self.data, *judged, job.recipe.clean)
+        rows, judged = self._judged(self.judge(job.recipe), job.split, job.seed)
+        removed = worst_suspects(self.data, rows, judged, job.recipe.clean)
         return replace(without(job, removed), recipe=job.recipe.dosed({"clean": 0.0}))
 
     @cached_property

@@ -13,7 +13,7 @@ from fitdoctor.export.graph import Graph, Value
 from fitdoctor.export.inputs import Inputs, encoder_arrays, inputs_of
 from fitdoctor.export.onnx_dates import date_slots
 from fitdoctor.export.onnx_labels import label_codes
-from fitdoctor.model.ensemble import _LOGIT_RANGE, Member
+from fitdoctor.model.ensemble import LOGIT_RANGE, Member
 from fitdoctor.model.model import Model
 
 _OPSET, _IR_VERSION = 20, 9  # the first with regular expressions
@@ -97,7 +97,7 @@ def _member(member: Member, x: Value, classes: int) -> Value:
     outputs = [_network(network, x) for network in member.networks]
     if classes:
         gaps = [logits - logits.then("ReduceMax", [1]) for logits in outputs]
-        outputs = [(gap * float(member.sharpness)).then("Clip", -_LOGIT_RANGE) for gap in gaps]
+        outputs = [(gap * float(member.sharpness)).then("Clip", -LOGIT_RANGE) for gap in gaps]
     elif member.bounds:
         outputs = [values.then("Clip", *map(float, member.bounds)) for values in outputs]
     mean = reduce(add, outputs) / float(len(outputs))

@@ -10,7 +10,7 @@ from fitdoctor.core.metrics import sharpen
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.engines.network import Network, as_predictions
 
-_LOGIT_RANGE = 20.0
+LOGIT_RANGE = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Member:
         if outputs.shape[1] == 1:
             return outputs.clip(*self.bounds) if self.bounds else outputs
         logits = (outputs - outputs.max(axis=1, keepdims=True)) * self.sharpness
-        return logits.clip(min=-_LOGIT_RANGE)
+        return logits.clip(min=-LOGIT_RANGE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,6 +73,7 @@ class Patient(ABC):
     rows: int  # that one fold trains on
     # Training diverges, or gradients vanish or explode. None until the start is trained.
     troubled: bool | None = None
+    stalled: bool = False  # and so it learns nothing
 
     @property
     @abstractmethod
@@ -112,13 +113,15 @@ class Patient(ABC):
 class OwnPatient(Patient):
     """A user's own model, which is treated by combining remedies rather than replaced."""
 
+    rounds = 1  # of moves, for each round of the effort
+
     @abstractmethod
     def openers(self, gains: Sequence[tuple[Dose, float]]) -> list[Dose]:
         """Mixtures to try on the start, given what each dose gained alone, best first."""
 
     @abstractmethod
-    def moves(self, leader: Any) -> list[Dose]:
-        """Small changes to try on the best recipe so far."""
+    def moves(self, leader: Any, gap: float) -> list[Dose]:
+        """Small changes to the best recipe so far, whose errors are in the ratio `gap`."""
 
 
 def rounded(value: float) -> float:
@@ -150,7 +153,7 @@ def fewer(field: str, count: int, *powers: float) -> list[Dose]:
 
 def lower_rates(patient: Patient) -> Races:
     rate = patient.start.learning_rate
-    return [[{"learning_rate": rounded(r)} for r in (min(rate / 100, 1e-3), rate / 10)]]
+    return [[{"learning_rate": rounded(r)} for r in (min(rate / 100, 1e-3), rate / 100, rate / 10)]]
 
 
 EARLY_STOPPING = Remedy(

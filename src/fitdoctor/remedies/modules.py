@@ -17,12 +17,16 @@ from fitdoctor.remedies.catalogue import (
     Remedy,
     decays,
     ladder,
+    mixture,
     rounded,
 )
 
 _AUGMENTATIONS = "shift", "flip", "erase", "noise"
 _REPAIRS = "relu", "reinitialise", "normalise", "clip"
 LONGEST = 2  # times the user's epochs
+_FASTER = 3  # times their learning rate
+_HARM = 0.08  # a loss of this share alone keeps a remedy out of the first mixtures
+_HEALTHY_GAP = 2.5  # validation over training error, about where the best recipes lie
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,58 +52,92 @@ class ModulePatient(OwnPatient):
     def steps(self) -> int:
         return self.start.epochs * math.ceil(self.rows / self.start.batch_size)
 
-    def openers(self, gains: Sequence[tuple[Dose, float]]) -> list[Dose]:
-        """A schedule that settles, with light, medium and strong regularisation."""
-        start = self.start
+    def why_not(self, remedy: Remedy) -> str | None:
+        if self.stalled and not remedy.repairs:
+            return "The start does not learn at all, so only repairs can be measured on it."
+        return super().why_not(remedy)
 
-        def best_of(names: Sequence[str]) -> Dose:
+    def openers(self, gains: Sequence[tuple[Dose, float]]) -> list[Dose]:
+        """A longer schedule that settles, with medium, strong and light regularisation."""
+
+        def best_of(*names: str) -> Dose:
             return next((d for d, gain in gains if gain > 0 and next(iter(d)) in names), {})
 
+        def harms(name: str) -> bool:
+            return max((gain for dose, gain in gains if name in dose), default=0) < -_HARM
+
+        start = self.start
         base: Dose = {"schedule": "cosine", "epochs": LONGEST * start.epochs}
-        base |= best_of(list(self.sizes))
-        rate = rounded(3 * start.learning_rate)
-        if self.troubled:
-            base |= best_of(_REPAIRS)
-            rate = best_of(["learning_rate"]).get("learning_rate", start.learning_rate)
-        base["learning_rate"] = rate
+        base |= best_of(*self.sizes)
+        if self.stalled:
+            cures = {"relu": self.squashes, "reinitialise": self.can_reinitialise, "clip": 1.0}
+            rate = best_of("learning_rate")
+            return [base | best_of(*_REPAIRS, "learning_rate"), base | cures | rate]
+        base |= best_of(*_REPAIRS)
+        if not harms("epochs"):
+            base["learning_rate"] = rounded(_FASTER * start.learning_rate)
 
-        def regularised(level: float) -> Dose:
-            # The cosine schedule's mean rate is half its peak.
-            dose: Dose = {"weight_decay": rounded(level / (rate / 2 * LONGEST * self.steps))}
-            if self.dropout is not None:
-                dose["dropout"] = rounded(0.2 * level)
-            return base | dose
+        def regularised(shrink: float, dropout: float, mixup: float, *varied: Dose) -> Dose:
+            dose = base | {"weight_decay": self._decay(start.dosed(base), shrink)}
+            dose |= {} if self.dropout is None else {"dropout": dropout}
+            dose |= {"mixup": mixup} if self.blendable else {}
+            return dose | mixture(list(varied), shared=False)
 
-        varied = [dose for name in _AUGMENTATIONS if (dose := best_of([name]))]
-        altered = {name: value for dose in varied for name, value in dose.items()}
-        usual = _augmentation(self)[0][0] if self.spread else {}
-        openers = [regularised(1) | usual, regularised(2) | altered, regularised(0.5) | altered]
-        if self.troubled:
-            repairs = {"relu": self.squashes, "reinitialise": self.can_reinitialise, "clip": 1.0}
-            openers = [base, base | repairs, base | repairs | {"normalise": self.can_normalise}]
-        return openers
+        usual = [dose for dose in self.alterations()[:2] if not harms(next(iter(dose)))]
+        proven = [best_of(name) for name in _AUGMENTATIONS]
+        light = 0 if harms("weight_decay") else 0.3, 0 if harms("dropout") else 0.1
+        return [
+            regularised(1.5, 0.2, 0 if self.image_side else 0.4, *usual[:1]),
+            regularised(2, 0.2, 0.3, *usual)
+            if self.image_side
+            else regularised(
+                2, 0.3, 1.0, *({k: 2 * v for k, v in dose.items()} for dose in usual[:1])
+            ),
+            regularised(*light, 0, *proven),
+        ]
 
-    def moves(self, leader: Regimen) -> list[Dose]:
-        moves: list[Dose] = [{"learning_rate": rounded(leader.learning_rate * 2.5)}]
-        moves.append(
-            {"weight_decay": rounded(4 * leader.weight_decay) or _decay(self)[0][0]["weight_decay"]}
-        )
-        if self.spread:
-            for dose in _augmentation(self)[0]:
-                [(name, value)] = dose.items()
-                moves.append({name: type(value)() if getattr(leader, name) else value})
-        return moves
+    def moves(self, leader: Regimen, gap: float) -> list[Dose]:
+        """More regularisation while it still learns its rows by heart, and else less."""
+        rate, decay, dropout = leader.learning_rate, leader.weight_decay, leader.dropout or 0.0
+        # Decay acts through the rate, and is to stay as strong.
+        moves: list[Dose] = [
+            {"learning_rate": rounded(rate * factor), "weight_decay": rounded(decay / factor)}
+            for factor in (2.5, 0.4)
+        ]
+        altered = {name: value for dose in self.alterations() for name, value in dose.items()}
+        if gap > _HEALTHY_GAP:
+            moves.append({"weight_decay": rounded(3 * decay) or self._decay(leader, 1)})
+            moves += [{"dropout": rounded(min(dropout + 0.2, 0.7))}] * (self.dropout is not None)
+            moves += [{"mixup": min(2 * leader.mixup, 2.0) or 0.4}] * self.blendable
+            moves += [{k: v} for k, v in altered.items() if not getattr(leader, k)][:2]
+        else:
+            moves += [{"weight_decay": rounded(decay / 4)}]
+            moves += [{"dropout": rounded(dropout / 3)}] * bool(dropout)
+            moves += [{name: type(getattr(leader, name))()} for name in ("mixup", *altered)]
+        return [move for move in moves if leader.dosed(move) != leader]
+
+    def _decay(self, regimen: Regimen, shrink: float) -> float:
+        """The decay that alone would shrink weights by exp(-shrink)."""
+        travel = regimen.learning_rate * self.steps * regimen.epochs / self.start.epochs
+        travel /= 1 if regimen.schedule == "constant" else 2
+        return rounded(min(shrink / travel, 0.2 / regimen.learning_rate))
+
+    def alterations(self) -> list[Dose]:
+        """Ways to augment the input, the likeliest to help first."""
+        noise = [{"noise": rounded(0.3 * self.spread)}] * bool(self.spread)
+        if not self.image_side:
+            return noise
+        return [{"shift": max(1, self.image_side // 16)}, {"erase": 0.5}, {"flip": True}, *noise]
 
 
 def _capacity(patient: ModulePatient) -> Races:
     start = patient.start
-    longer = {"epochs": LONGEST * start.epochs, "learning_rate": rounded(3 * start.learning_rate)}
+    longer = {
+        "epochs": LONGEST * start.epochs,
+        "learning_rate": rounded(_FASTER * start.learning_rate),
+    }
     sized = [[{name: value} for value in values] for name, values in patient.sizes.items()]
     return [*sized, [longer]]
-
-
-def _decay(patient: ModulePatient) -> Races:
-    return decays(patient, patient.steps, 2, 8)
 
 
 def _dropout(patient: ModulePatient) -> Races:
@@ -108,10 +146,8 @@ def _dropout(patient: ModulePatient) -> Races:
 
 
 def _augmentation(patient: ModulePatient) -> Races:
-    noise = [{"noise": rounded(size * patient.spread)} for size in (0.3, 0.1)]
-    if not patient.image_side:
-        return [noise]
-    return [[{"shift": max(1, patient.image_side // 16)}, {"flip": True}, {"erase": 0.5}, noise[0]]]
+    gentler = [{"noise": rounded(0.1 * patient.spread)}] * (not patient.image_side)
+    return [[*patient.alterations(), *gentler]]
 
 
 def _unless(fact: str, reason: str) -> Any:
@@ -120,7 +156,7 @@ def _unless(fact: str, reason: str) -> Any:
 
 _REMEDIES = (
     Remedy("capacity", _capacity, detail="To try other sizes, name the factory's arguments."),
-    Remedy("weight-decay", _decay, detail=DECOUPLED),
+    Remedy("weight-decay", lambda p: decays(p, p.steps, 1, 0.1, 4), detail=DECOUPLED),
     EARLY_STOPPING,
     Remedy(
         "dropout",

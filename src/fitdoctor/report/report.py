@@ -24,6 +24,7 @@ class Report:
     evidence: Evidence
     model: Any = None  # a `fitdoctor.Model`, or the user's own estimator or module, treated
     weights: bytes | None = None  # a module's state, in the safetensors format
+    earlier: Path | None = None  # where the result went that `fit(out=...)` displaced
 
     @classmethod
     def of(cls, evidence: Evidence, model: "Model") -> "Report":

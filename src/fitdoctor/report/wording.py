@@ -7,7 +7,7 @@ from fitdoctor.core.phrases import listing as listing
 from fitdoctor.core.phrases import number as number
 from fitdoctor.core.runs import Run
 
-PARTIAL = "The budget ran out before the study finished."
+PARTIAL = "The budget or an interruption ended the study early."
 
 UNTESTED: tuple[Outcome, ...] = ("not-applicable", "not-run")
 

@@ -7,7 +7,7 @@ from one result to the next. Whatever a result displaces is first copied to `ear
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 REPORT, PAGE, SUSPECTS = "report.json", "report.html", "suspects.csv"
 WEIGHTS = "weights.safetensors"  # of a user's own network
 EARLIER = "earlier"
+_LOCK, _STAGING = ".lock", ".saving"
 _MODEL_FILES = f"model-{'[0-9a-f]' * 16}.safetensors"
 
 
@@ -53,42 +54,50 @@ def write(
     folder: Path, evidence: Evidence, model: bytes | None, extras: Mapping[str, bytes]
 ) -> Path | None:
     """Returns where an earlier result went, if there was one."""
+    from filelock import FileLock
+
     check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     files = {_model_name(evidence): model} if model else {}
     files |= {REPORT: to_json(evidence), **extras}
-    displaced = result_files(folder)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
-        staging = Path(name)
-        for file, content in files.items():
-            _write_through(staging / file, content)
-        kept = _keep(displaced, staging / EARLIER, folder / EARLIER) if displaced else None
-        for file in files:
-            (staging / file).replace(folder / file)
-    for path in displaced:
-        if path.name not in files:
-            path.unlink()
+    with FileLock(folder / _LOCK):
+        displaced, staging = result_files(folder), folder / _STAGING
+        shutil.rmtree(staging, ignore_errors=True)  # of a run that was killed while it saved
+        staging.mkdir()
+        try:
+            for file, content in files.items():
+                _write_through(staging / file, [content])
+            kept = _keep(displaced, staging / EARLIER, folder / EARLIER) if displaced else None
+            for file in files:
+                (staging / file).replace(folder / file)
+        finally:
+            shutil.rmtree(staging)
+        for path in displaced:
+            if path.name not in files:
+                path.unlink()
     return kept
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Write a file whole, or leave what was there."""
+    parts = [content] if isinstance(content, bytes) else content
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not path.is_file():  # a pipe or a device, which must stay one
-        path.write_bytes(content)
+        with path.open("wb") as file:
+            file.writelines(parts)
         return
     path = path.resolve()
     check_writable(path.parent)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as name:
-        _write_through(Path(name) / path.name, content)
+        _write_through(Path(name) / path.name, parts)
         (Path(name) / path.name).replace(path)
 
 
-def _write_through(path: Path, content: bytes) -> None:
+def _write_through(path: Path, parts: Iterable[bytes]) -> None:
     with path.open("wb") as file:
-        file.write(content)
+        file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
 
@@ -105,7 +114,8 @@ def _model_name(evidence: Evidence) -> str:
     return f"model-{evidence.model_id}.safetensors"
 
 
-def read(folder: Path) -> tuple[Evidence, "Model | None"]:
+def read(folder: Path) -> tuple[Evidence, "Model | None", bytes | None]:
+    """The evidence, and the model of a table or the weights of a user's module."""
     from safetensors import SafetensorError
 
     from fitdoctor.store import model_file
@@ -124,11 +134,12 @@ def read(folder: Path) -> tuple[Evidence, "Model | None"]:
             )
         evidence = msgspec.json.decode(text, type=Evidence)
         if evidence.model_id is None:
-            return evidence, None
+            has_weights = evidence.subject == "module" and evidence.snippet
+            return evidence, None, (folder / WEIGHTS).read_bytes() if has_weights else None
         content = (folder / _model_name(evidence)).read_bytes()
         if model_file.model_id(content) != evidence.model_id:
             raise ValueError(f"{_model_name(evidence)} is not as it was saved")
-        return evidence, model_file.from_bytes(content)
+        return evidence, model_file.from_bytes(content), None
     except InputError:
         raise
     except (ValueError, KeyError, FileNotFoundError, SafetensorError, msgspec.DecodeError) as error:

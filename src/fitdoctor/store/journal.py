@@ -38,7 +38,7 @@ class Journal:
         for value in vars(self._data).values():
             is_array = isinstance(value, np.ndarray)
             digest.update(ascii(value.shape if is_array else value).encode())
-            digest.update(np.ascontiguousarray(value) if is_array else b"")
+            digest.update(np.ascontiguousarray(value).data if is_array else b"")
         for part in ("core", "engines", "torch"):
             for source in sorted((Path(__file__).parents[1] / part).rglob("*.py")):
                 digest.update(source.read_bytes())

@@ -10,14 +10,16 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.difference import Difference
-from fitdoctor.core.evidence import ColumnUse, Point, Suspect
-from fitdoctor.core.folds import Split, make_folds, spaced, thin
+from fitdoctor.core.evidence import ColumnUse, LassoPath, Point, Suspect
+from fitdoctor.core.folds import Split, hold_out, make_folds, spaced, thin
 from fitdoctor.core.metrics import sharpen
 from fitdoctor.core.pausing import pause
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.diagnosis.thresholds import STEADY
 from fitdoctor.engines.cleaning import suspicion
-from fitdoctor.engines.network import PackedNetwork
+from fitdoctor.engines.encoding import input_count, learn_encoder
+from fitdoctor.engines.linear import regularization_path
+from fitdoctor.engines.network import PackedNetwork, encode
 from fitdoctor.engines.trainer import Trainer
 from fitdoctor.study.blending import fit_sharpness
 from fitdoctor.study.lab import Candidate, Lab
@@ -27,6 +29,7 @@ _FEWEST_CURVE_ROWS = 32
 _TREE_FOLDS = 3
 _SHUFFLED_COLUMNS, _SHUFFLED_ROWS = 50, 1000
 _MOST_SUSPECTS = 10_000
+_PATH_ROWS, _PATH_CELLS, _PATH_LINES = 1000, 100_000, 8
 
 
 def calibrated(lab: Lab, predictions: Floats) -> Floats:
@@ -158,6 +161,37 @@ def importance(lab: Lab, best: Candidate, selection: Candidate | None) -> list[C
         for name, error in zip(names, errors, strict=True)
     ]
     return sorted(uses, key=lambda use: -use.importance)
+
+
+def lasso_path(lab: Lab) -> LassoPath | None:
+    """Only a picture, so it is left out where it would take long or need a line for each class."""
+    data, rows = lab.data, spaced(lab.rows, _PATH_ROWS)
+    if data.classes > 2 or len(rows) * input_count(data) > _PATH_CELLS:
+        return None
+    rows = rows[~data.wild_targets(rows)]
+    encoder, split = learn_encoder(data, rows, "standard", 0), hold_out(data, rows, 4, lab.seed)
+    if split is None or np.ptp(data.y[split.train]) == 0:
+        return None
+    path = regularization_path(
+        encode(encoder, data.x, rows),
+        data.y[rows],
+        folds=[(np.searchsorted(rows, split.train), np.searchsorted(rows, split.score))],
+        task="classification" if data.classes else "regression",
+        tol=1e-2,
+        max_steps=100,
+        threads=1,
+    )
+    used, weights = path.coefs != 0, dict[str, list[float]]()
+    for feature in np.argsort(-used.sum(axis=0), kind="stable"):
+        if used[:, feature].any() and len(weights) < _PATH_LINES:
+            name = data.columns[encoder.sources[feature]]
+            weights.setdefault(name, path.coefs[::3, feature].tolist())
+    counts = used.sum(axis=1)[::3].tolist()
+    return (
+        LassoPath(path.alphas[::3].tolist(), weights, counts, path.best_alpha or 0)
+        if weights
+        else None
+    )
 
 
 def suspects(

@@ -12,6 +12,7 @@ from fitdoctor.core.evidence import (
     Finding,
     Forecast,
     History,
+    LassoPath,
     Point,
     Score,
 )
@@ -33,6 +34,7 @@ class Extras:
     importance: list[ColumnUse] = field(default_factory=list)
     data_curve: tuple[list[Point], Difference] | None = None
     trees: Floats | None = None
+    lasso_path: LassoPath | None = None
     judged: tuple[Ints, Floats] | None = None  # more out-of-fold predictions than the folds'
     few_columns: tuple[list[str], Difference] | None = None
 
@@ -112,7 +114,7 @@ def conclude(results: Results, intake: Intake) -> Evidence:
         suspects = causes.suspects(*labelled, intake.lines, intake.summary.classes)
 
     findings = [*intake.warnings, *trouble]
-    if winner.signal and lab.data.classes:
+    if winner.signal and lab.data.classes and lab.trainer.calibrates:
         findings += filter(None, [about_data.noisy_labels(*labelled)])
     findings += filter(None, [drift, *_limits(results, score, trees, expected)])
     if verdict == "unknown" and exam.complete and exam.gap_exceeds(thresholds.LARGE_GAP):
@@ -135,9 +137,11 @@ def conclude(results: Results, intake: Intake) -> Evidence:
         data_curve=curve,
         forecast=expected,
         importance=extras.importance,
+        lasso_path=extras.lasso_path,
         suspects=suspects,
         rows_examined=len(rows),
         partial=lab.runner.cut_short,
+        interrupted=lab.runner.interrupted,
     )
 
 

@@ -50,8 +50,12 @@ class RemedyTrials:
                 self._race(batch)
             if combine:
                 self._combine()
-            if self.plan.effort.complete and not self.start.diverged:
+            if self.plan.effort.complete and not self._is_broken:
                 self._halve()
+
+    @property
+    def _is_broken(self) -> bool:
+        return self.start.diverged or self.plan.patient.stalled
 
     def _dosed(self, dose: Dose) -> Any:
         return self.plan.patient.start.dosed(dose)
@@ -66,7 +70,8 @@ class RemedyTrials:
             for doses in remedy.doses(self.plan.patient):
                 fresh = {self._dosed(dose): (remedy.name, dose) for dose in doses}
                 fresh.pop(self.plan.patient.start, None)
-                races.append(list(fresh.values())[: None if self.plan.effort.complete else 1])
+                is_whole = self.plan.effort.complete or self.plan.patient.stalled
+                races.append(list(fresh.values())[: None if is_whole else 1])
         entries = [entry for race in races for entry in race]
         raced = self._test(entries, self.plan.race_folds)
         errors = [tested.candidate.error for tested in raced]
@@ -157,6 +162,8 @@ class RemedyTrials:
         )
         if tested.candidate.diverged:
             outcome: Outcome = "no-effect" if against.diverged else "hurt"
+            if failure := max(trial.failure for trial in tested.candidate.trials):
+                return replace(effect, outcome="not-applicable", note=f"It failed: {failure}")
             return replace(effect, outcome=outcome, note=f"{note} With it, training diverged.")
         cure = self._cure(tested, against)
         if against.diverged:
@@ -191,8 +198,8 @@ class RemedyTrials:
                 effects.append(replace(effect, chosen=chosen))
             else:
                 effects.append(Effect(remedy.name, "not-run", note=skipped))
-        if self.start.diverged:
-            effects.append(Effect(MORE_DATA, "not-applicable", note="The start diverges."))
+        if self._is_broken:
+            effects.append(Effect(MORE_DATA, "not-applicable", note="The start does not train."))
         elif self.halved:
             doubled = Tested(MORE_DATA, {}, self.start)
             effects.append(self._effect(doubled, self.halved, EXPLANATIONS[MORE_DATA]))

@@ -1,9 +1,11 @@
 """How a study is run, as the user asked."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.study.effort import EFFORTS
@@ -13,6 +15,16 @@ def whole_number(name: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"The {name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def values_by_name(given: object, argument: str, example: str) -> dict[str, list[Any]]:
+    """A user's values to try for their model's own settings."""
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(
+        isinstance(values, Iterable) and not isinstance(values, str) for values in given.values()
+    ):
+        raise InputError(f"{argument}= takes lists of values by name, such as {example}.")
+    return {k: v.tolist() if hasattr(v, "tolist") else list(v) for k, v in given.items()}
 
 
 @dataclass

@@ -61,10 +61,13 @@ def examine_own(
         [start] = plan.lab.evaluate([plan.patient.start], record=True)
     except OutOfTime:
         return _unfinished(plan, intake)
+    if failure := max(trial.failure for trial in start.trials):
+        raise InputError(f"The start cannot be fitted and scored on every fold: {failure}")
     lab, constant = plan.lab, plan.lab.constant()
 
     runner.stage("Trying remedies", 0.55, 0.55)
-    plan = plan.knowing(bool(training_trouble(lab, start, constant, intake.gradients)))
+    trouble = partial(training_trouble, lab, start, constant, intake.gradients)
+    plan = plan.knowing(troubled=bool(trouble()), stalled=bool(trouble(cures=[])))
     remedies, refinement = RemedyTrials(plan, start, constant), Refinement(plan, start, constant)
     if runner.has_deadline:
         refinement.scout()

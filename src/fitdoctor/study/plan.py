@@ -35,8 +35,8 @@ class Plan(Generic[Kind]):
     race_folds: int  # races are decided on the first so many folds
     held_out: Sample | None = None  # rows that only the headline score sees
 
-    def knowing(self, troubled: bool | None) -> Self:
-        return replace(self, patient=replace(self.patient, troubled=troubled))
+    def knowing(self, troubled: bool | None, stalled: bool = False) -> Self:
+        return replace(self, patient=replace(self.patient, troubled=troubled, stalled=stalled))
 
 
 def folds_for(folds: list[Split], scored_rows: float) -> int:

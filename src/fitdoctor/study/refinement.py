@@ -38,19 +38,20 @@ class Refinement:
         with suppress(OutOfTime):
             self._finish([patient.start.dosed(dose) for dose in patient.openers(gains)])
             pool, leader = [base, *(tested.candidate for tested in winners)], None
-            for _ in range(self.plan.effort.rounds):
+            for _ in range(self.plan.effort.rounds * patient.rounds):
                 best = min([*pool, *self.finalists], key=self._error)
                 if best is leader or best.recipe is None:
                     break
                 self._improve(leader := best)
 
     def _improve(self, leader: Candidate) -> None:
-        moves, useful = self.plan.patient.moves(leader.recipe), list[tuple[float, Dose]]()
+        gap = self._error(leader) / (leader.train_error or 1e-30)
+        moves, useful = self.plan.patient.moves(leader.recipe, gap), list[tuple[float, Dose]]()
         for batch in self.plan.lab.runner.batches(moves):
             recipes = [leader.recipe.dosed(move) for move in batch]
             raced = self.plan.lab.evaluate(recipes, self.plan.race_folds, record=True)
             gains = zip([self._gain(each, leader) for each in raced], batch, strict=True)
-            useful += [pair for pair in gains if pair[0] > NEGLIGIBLE_GAIN / 2]
+            useful += [pair for pair in gains if pair[0] > NEGLIGIBLE_GAIN]
         best = [move for _, move in sorted(useful, key=lambda pair: -pair[0])[:_MIXED_MOVES]]
         if best:
             self._finish([leader.recipe.dosed(dose) for dose in (best[0], mixture(best, False))])

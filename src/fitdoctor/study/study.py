@@ -44,7 +44,7 @@ def examine(
     """The evidence, the treated model, and the best single recipe's model."""
     data, copies = bind_copies(prepared.dataset)
     engine, intake = make_engine(data, metric, options), table_intake(prepared, data, copies, test)
-    journal = options.out and Journal(options.out, data, f"{metric.name} {options.device}")
+    journal = Journal(options.out, data, f"{metric.name} {options.device}") if options.out else None
     with running(engine, options, journal) as runner, winding_up_on_ctrl_c(runner):
         plan = make_plan(runner, test, start, options)
         engine.check_size(plan.patient.start)
@@ -96,6 +96,8 @@ def _experiments(plan: TablePlan) -> tuple[Results, Treatment, Ensemble, Ensembl
         search.scout()
     with suppress(OutOfTime):
         [start] = lab.evaluate([plan.patient.start], record=True)
+    if runner.interrupted and not start and not search.finalists:
+        raise KeyboardInterrupt  # A constant is not worth displacing an earlier result for.
 
     runner.stage("Trying remedies", 0.4, 0.55)
     plan = plan.knowing(bool(training_trouble(lab, start, constant, [])) if start else None)
@@ -117,6 +119,7 @@ def _experiments(plan: TablePlan) -> tuple[Results, Treatment, Ensemble, Ensembl
         _look_for_causes(remedies, start, treatment, extras)
         if plan.effort.complete:
             pause()
+            extras.lasso_path = causes.lasso_path(lab)
             predictions = (trees or causes.start_trees(plan)).result()
             extras.trees = None if predictions is None else causes.calibrated(lab, predictions)
     blend, single = refitted()

@@ -9,14 +9,31 @@ with needs_extra("torch", "fitdoctor.torch"):
     import torch  # noqa: F401
 
 if TYPE_CHECKING:
-    pass
+    from fitdoctor.torch.checking import checkup
+    from fitdoctor.torch.dropout import Dropout
+    from fitdoctor.torch.penalties import decay_groups, l1_penalty, l2_penalty, proximal_l1
+    from fitdoctor.torch.stopping import EarlyStopping
+    from fitdoctor.torch.treating import treat
+    from fitdoctor.torch.watching import TrainingWarning, watch
 
-__all__: list[str] = []
+__all__ = [
+    "Dropout",
+    "EarlyStopping",
+    "TrainingWarning",
+    "checkup",
+    "decay_groups",
+    "l1_penalty",
+    "l2_penalty",
+    "proximal_l1",
+    "treat",
+    "watch",
+]
 
 # Imported on first use, so that a training loop that only watches loads no study.
 _HOMES = {
     "Dropout": "dropout",
     "EarlyStopping": "stopping",
+    "TrainingWarning": "watching",
     "checkup": "checking",
     "decay_groups": "penalties",
     "l1_penalty": "penalties",

@@ -28,7 +28,7 @@ from fitdoctor.torch.engine.bundling import checked_device
 from fitdoctor.torch.engine.course import sole_use
 from fitdoctor.torch.treatment.admission import Admitted, admit
 from fitdoctor.torch.treatment.case import Case
-from fitdoctor.torch.treatment.examples import as_examples, is_columns
+from fitdoctor.torch.treatment.examples import as_examples
 from fitdoctor.torch.treatment.factory import Factory
 from fitdoctor.torch.treatment.learner import state_of
 from fitdoctor.torch.treatment.plain import scale_logits
@@ -105,7 +105,7 @@ def treat(
     options.device = str(place)
     treated = _study(admitted, folds, options)
     with sole_use():
-        report = _report(admitted, treated, _as_dataset(dataset))
+        report = _report(admitted, treated)
     chosen = {"folds": folds, "metric": metric, "budget": budget, "effort": effort}
     settings = {"epochs": epochs, "batch_size": batch_size} | {k: v for k, v in chosen.items() if v}
     settings |= {"seed": options.seed}
@@ -131,7 +131,7 @@ def _study(admitted: Admitted, folds: int | None, options: Options) -> Treated:
         return examine_own(plan, admitted.intake)
 
 
-def _report(admitted: Admitted, treated: Treated, dataset: str) -> Report:
+def _report(admitted: Admitted, treated: Treated) -> Report:
     trainer, (evidence, regimen, sharpness, trial) = admitted.trainer, treated
     case, why_alone = trainer.case, trainer.method(trainer.start).why_alone
     engine = f"one model at a time, because {why_alone}" if why_alone else "stacked"
@@ -145,19 +145,7 @@ def _report(admitted: Admitted, treated: Treated, dataset: str) -> Report:
     if sharpness != 1 and (head := case.anatomy(regimen).head) is not None:
         scale_logits(model, head, sharpness)
         changes["logit_scale"] = sharpness
-    snippet = str(Snippet(trainer, regimen, sharpness, left_out, dataset))
+    snippet = str(Snippet(trainer, regimen, sharpness, left_out))
     evidence = replace(evidence, changes=plain_values(changes), snippet=snippet)
     state = {name: value.cpu() for name, value in state_of(model).items()}
     return Report(evidence, model, safetensors.torch.save(state))
-
-
-def _as_dataset(dataset: Any) -> str:
-    if isinstance(dataset, torch.utils.data.DataLoader):
-        return "dataset.dataset"
-    if not is_columns(dataset):
-        return "dataset"
-    if isinstance(dataset, Mapping):
-        return "torch.utils.data.StackDataset(**dataset)"
-    if all(isinstance(part, torch.Tensor) for part in dataset):
-        return "torch.utils.data.TensorDataset(*dataset)"
-    return "torch.utils.data.StackDataset(*dataset)  # as tensors of the model's type"

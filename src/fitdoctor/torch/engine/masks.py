@@ -44,7 +44,7 @@ class Masks:
         self._calls[site] += 1
         jump = _JUMP * (self._calls[site] * 97 + site)
         lines = torch.arange(jump, jump - (-input.numel() // _LINE), device=input.device)
-        drawn = self._table.index_select(0, (lines + self._offset) % _LINES).flatten()
+        drawn = nn.functional.embedding((lines + self._offset) % _LINES, self._table).flatten()
         # Stays in floats, which is several times faster than a mask of booleans.
         kept = drawn[: input.numel()].sub_(self._rates[site]).ceil_().to(input.dtype)
         return input * kept.mul_(self._gains[site]).view(input.shape)

@@ -18,6 +18,7 @@ from fitdoctor.torch.batches import Loss
 from fitdoctor.torch.engine.course import Block, Course, objective
 from fitdoctor.torch.engine.graphs import Replayed
 from fitdoctor.torch.engine.masks import Masks
+from fitdoctor.torch.engine.tape import Taped
 from fitdoctor.torch.engine.updates import Segment
 from fitdoctor.torch.penalties import decayed_parameters
 
@@ -133,7 +134,9 @@ class Stack:
     def train(self) -> None:
         """Until every course has ended. One that ends early rides along, unlooked at."""
         inputs, done = self._inputs(), 0
-        step = Replayed(self._step, self.device) if self.device.type == "cuda" else self._step
+        step = (
+            Replayed(self._step, self.device) if self.device.type == "cuda" else Taped(self._step)
+        )
         due = dict.fromkeys(self._courses, 0)
         while True:
             for course in [course for course, stop in due.items() if stop == done]:

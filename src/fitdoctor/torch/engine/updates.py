@@ -29,6 +29,11 @@ def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> Rule | N
     return rule._replace(decay=decay) if is_decoupled else rule._replace(l2=decay)
 
 
+def _as_columns(settings: Sequence[Any]) -> Any:
+    """The same fields, each with all the candidates' values."""
+    return settings[0]._make(torch.tensor(settings, dtype=torch.float64).T[..., None])
+
+
 class Segment:
     """The parameters that share a rule, in one flat tensor that the modules' weights view."""
 
@@ -49,8 +54,7 @@ class Segment:
 
         strengths = [course.strengths if regularised else Strengths() for course in courses]
         rules = [course.rules[names[0]] for course in courses]
-        self._rule: Any = Rule(*torch.tensor(rules, dtype=torch.float64).T[..., None])
-        self._strength: Any = Strengths(*torch.tensor(strengths, dtype=torch.float64).T[..., None])
+        self._rule, self._strength = _as_columns(rules), _as_columns(strengths)
         self._is_adam = rules[0].adam
         momentum = 1 - self._rule.momentum if self._is_adam else self._rule.momentum
         self._momentum, self._forgetting = (
@@ -83,14 +87,15 @@ class Segment:
         """Uses up the gradients."""
         kept, stride, eps, pull, input_pull = coefficients
         weights, gradients = self.weights, self.gradients
-        if self._l2 is not None:
-            gradients.addcmul_(weights, self._l2)
         if self._decays:
             weights.mul_(kept)
+        if self._l2 is not None:
+            gradients.addcmul_(weights, self._l2)
         if self._is_adam:
             self._mean.lerp_(gradients, self._momentum)
             self._square.lerp_(gradients.square_(), self._forgetting)
-            root = torch.sqrt(self._square, out=gradients).add_(eps)
+            # On a CPU, `sqrt` itself goes through a library that is several times slower.
+            root = torch.rsqrt(self._square, out=gradients).reciprocal_().add_(eps)
             pull = pull / root if self._has_l1 else pull
             weights.addcmul_(torch.div(self._mean, root, out=root), stride)
         else:

@@ -1,6 +1,5 @@
 """Checks what a user handed over, before any training, and describes it for the study."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.engines.trainer import SAMPLE_ROWS
 from fitdoctor.remedies.modules import ModulePatient
 from fitdoctor.study.conclusions import Intake
+from fitdoctor.study.options import values_by_name
 from fitdoctor.torch.batches import Loss
 from fitdoctor.torch.checking import inspect_batch
 from fitdoctor.torch.penalties import proximal_l1
@@ -112,20 +112,10 @@ def admit(
 
 
 def _sizes(capacity: Any) -> dict[str, list[Any]]:
-    if capacity is None:
-        return {}
-    if not isinstance(capacity, Mapping) or not all(
-        isinstance(values, Iterable) and not isinstance(values, str) for values in capacity.values()
-    ):
-        raise InputError(
-            '`capacity` gives values for the factory\'s arguments: {"width": [16, 256]}.'
-        )
-    for name in capacity.keys() & {field.name for field in fields(Regimen)}:
-        raise InputError(f"`capacity` cannot name {name!r}, which is a remedy's setting too.")
-    return {
-        name: np.array(v).tolist() if isinstance(v, np.ndarray) else list(v)
-        for name, v in capacity.items()
-    }
+    sizes = values_by_name(capacity, "capacity", '{"width": [16, 256]}')
+    for name in sizes.keys() & {field.name for field in fields(Regimen)}:
+        raise InputError(f"capacity= cannot name {name!r}, which is a remedy's setting too.")
+    return sizes
 
 
 def _group_codes(groups: Any, case: Case) -> Any:

@@ -84,4 +84,5 @@ def augmented(
     def swapped(leaf: Any) -> Any:
         return values if leaf is original else leaf
 
-    return Batch(*tree_map_only(Tensor, swapped, batch[:2]), batch.target), shares
+    inputs, keywords = tree_map_only(Tensor, swapped, batch[:2])
+    return Batch(inputs, keywords, batch.target), shares

@@ -53,7 +53,7 @@ class Case:
 
     def unchanged(self, arguments: dict[str, Any], seed: int) -> nn.Module:
         model = self.factory.model(arguments, seed).to(self.device)
-        if any(map(nn.parameter.is_lazy, model.parameters())):
+        if self.factory.is_lazy:
             with torch.no_grad():
                 self.read(model, self.probe_rows).through(model.eval())
         return model

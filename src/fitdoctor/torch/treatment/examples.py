@@ -27,6 +27,7 @@ class Examples:
     dataset: Any = None
     steady: Any = None  # the dataset without its random transforms
     collate: Callable[[list[Any]], Any] = data.default_collate
+    source: str = "dataset"  # Python for a Dataset of these rows, given the user's `dataset`
 
     @property
     def collates(self) -> bool:
@@ -60,11 +61,16 @@ def as_examples(
 ) -> Examples:
     """`what` is the argument's name. NumPy's floats take the model's `dtype`."""
     if isinstance(given, data.DataLoader):
-        given, collate = _behind(given, what), collate or given.collate_fn
+        behind = _behind(given, what)
+        source = "dataset.dataset"
+        if behind is not given.dataset:
+            source = f"torch.utils.data.Subset({source}, dataset.sampler.indices)"
+        examples = as_examples(behind, what, dtype, collate or given.collate_fn, steady)
+        return replace(examples, source=source)
     collate = collate or data.default_collate
-    if isinstance(given, data.TensorDataset) and type(given) is data.TensorDataset:
-        given = given.tensors
-    if is_columns(given):
+    if type(given) is data.TensorDataset and collate is data.default_collate and steady is None:
+        return replace(_from_columns(given.tensors, what, dtype), source="dataset")
+    if _is_columns(given):
         return _from_columns(given, what, dtype)
     if isinstance(given, data.IterableDataset | Tensor | np.ndarray) or not all(
         hasattr(given, name) for name in ("__len__", "__getitem__")
@@ -88,10 +94,10 @@ def as_examples(
     return examples if steady is not None or examples.collates else _held(examples)
 
 
-def is_columns(given: Any) -> bool:
+def _is_columns(given: Any) -> bool:
     def is_column(part: Any) -> bool:
         if isinstance(part, Mapping):  # such as a tokeniser's output
-            return not isinstance(given, list) and is_columns(part)
+            return not isinstance(given, list) and _is_columns(part)
         return isinstance(part, Tensor) or hasattr(part, "__array__")
 
     parts = list(given.values()) if isinstance(given, Mapping) else given
@@ -117,7 +123,23 @@ def _from_columns(given: Any, what: str, dtype: torch.dtype) -> Examples:
             f"The tensors in `{what}` must have the same number of rows, and some; they have "
             f"{' and '.join(map(str, sorted(counts)))}."
         )
-    return Examples(min(counts), tensors)
+    return Examples(min(counts), tensors, source=_source(given, tensors))
+
+
+def _source(given: Any, tensors: Any, path: str = "dataset") -> str:
+    if isinstance(given, Tensor):
+        return path
+    if isinstance(tensors, Tensor):
+        return f"torch.tensor({path}{'.values' * hasattr(given, 'values')}, dtype={tensors.dtype})"
+    keys = list(given) if isinstance(given, Mapping) else range(len(given))
+    parts = {key: _source(given[key], tensors[key], f"{path}[{key!r}]") for key in keys}
+    is_plain = all(isinstance(given[key], Tensor) for key in keys)
+    if isinstance(given, Mapping):
+        listed = path if is_plain else f"{{{', '.join(f'{k!r}: {v}' for k, v in parts.items())}}}"
+        return f"torch.utils.data.StackDataset(**{listed})"
+    if is_plain:
+        return f"torch.utils.data.TensorDataset(*{path})"
+    return f"torch.utils.data.StackDataset({', '.join(parts.values())})"
 
 
 def _behind(loader: Any, what: str) -> Any:

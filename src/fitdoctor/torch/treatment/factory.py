@@ -51,6 +51,7 @@ class Factory:
             and weight.ndim > 1
             and torch.equal(weight, weights[1].get(name, weight + 1))
         }
+        self.is_lazy = any(map(nn.parameter.is_lazy, weights[0].values()))
         self.like = next(iter(weights[0].values())).new_empty(0)
 
     def model(self, arguments: dict[str, Any], seed: int) -> nn.Module:
@@ -88,7 +89,7 @@ class Factory:
             raise InputError(f"make_optimizer must be a function. {_OPTIMISER_EXAMPLE}")
         made = None
         if not self._takes_model:
-            with suppress(AttributeError):  # It wants the model, to pick its parameters.
+            with suppress(AttributeError, TypeError):  # It wants the model, to pick its parameters.
                 made = self._make_optimizer(model.parameters())
         if made is None:
             made, self._takes_model = self._make_optimizer(model), True

@@ -28,7 +28,6 @@ class Snippet:
     regimen: Regimen
     sharpness: float
     left_out: list[int]
-    dataset: str  # an expression for the user's rows as a Dataset
 
     def __str__(self) -> str:
         self._used: dict[Any, None] = {}
@@ -54,6 +53,13 @@ class Snippet:
         moved = f".to({str(case.device)!r})" * (case.device.type != "cpu")
         built = "make_model" if case.factory.is_built else f"make_model({spell(changed)})"
         yield f"model = {built}{moved}"
+        if case.factory.is_lazy:
+            batch = case.read(self._model, case.probe_rows[:2])
+            given = [
+                *map(_blank, batch.inputs),
+                *(f"{k}={_blank(v)}" for k, v in batch.keywords.items()),
+            ]
+            yield f"model.eval()({', '.join(given)})  # gives the lazy layers their shapes"
         for change, arguments in case.surgery(regimen):
             yield self._call(change, "model", *arguments)
         if regimen.dropout and not (anatomy := case.anatomy(regimen)).dropouts:
@@ -63,18 +69,16 @@ class Snippet:
             yield f"decayed = {self._decayed()}"
         if regimen.average:
             yield "average = torch.optim.swa_utils.AveragedModel(model, use_buffers=True)"
-        yield f"rows = {self.dataset}"
+        yield f"rows = {case.examples.source}"
         if self.left_out:
             yield f"doubtful = {set(self.left_out)}"
-            yield "rows = [row for row in range(len(rows)) if row not in doubtful]"
-            yield f"rows = torch.utils.data.Subset({self.dataset}, rows)"
+            yield "rows = torch.utils.data.Subset(rows, sorted(set(range(len(rows))) - doubtful))"
         # Batch normalisation cannot train on a last batch of one row.
         rows = case.examples.count - len(self.left_out)
         options = ", drop_last=True" * (rows % regimen.batch_size == 1)
         options += ", collate_fn=collate_fn" * case.examples.collates
-        yield (
-            f"loader = torch.utils.data.DataLoader(rows, {regimen.batch_size}, shuffle=True{options})"
-        )
+        options = f"batch_size={regimen.batch_size}, shuffle=True{options}"
+        yield f"loader = torch.utils.data.DataLoader(rows, {options})"
         factor = regimen.learning_rate / start.learning_rate
         if regimen.schedule == "cosine":
             yield f"steps = {regimen.epochs} * len(loader)"
@@ -155,7 +159,8 @@ class Snippet:
         if regimen.noise:
             yield f"{values} = {values} + {regimen.noise} * torch.randn_like({values})"
         if regimen.mixup:
-            yield f"share = torch.distributions.Beta({regimen.mixup}, {regimen.mixup}).sample().item()"
+            beta = f"torch.distributions.Beta({regimen.mixup}, {regimen.mixup})"
+            yield f"share = {beta}.sample().item()  # mixup"
             yield f"{values} = (1 - share) * {values} + share * {values}.roll(1, 0)"
 
     def _step(self, logits: str) -> Iterator[str]:
@@ -164,7 +169,8 @@ class Snippet:
         if regimen.mixup:
             yield "value = (1 - share) * value + share * loss(output, target.roll(1, 0))"
         if smoothing := regimen.smoothing:
-            yield f"value = {1 - smoothing:g} * value - {smoothing} * {logits}.log_softmax(1).mean()"
+            uniform = f"{logits}.log_softmax(1).mean()"
+            yield f"value = {1 - smoothing:g} * value - {smoothing} * {uniform}  # label smoothing"
         yield "optimizer.zero_grad()"
         yield "value.backward()"
         if regimen.clip:
@@ -186,6 +192,12 @@ class Snippet:
             head = self.trainer.case.anatomy(self.regimen).head
             yield self._call(plain.scale_logits, "model", head, self.sharpness)
         yield "model.eval()"
+
+
+def _blank(like: Any) -> str:
+    if not isinstance(like, Tensor):
+        return repr(like)
+    return f"torch.ones({list(like.shape)}, dtype={like.dtype}, device={str(like.device)!r})"
 
 
 def _path_to(values: Tensor, inputs: Any, path: str = "inputs") -> str:

@@ -4,7 +4,6 @@ import copy
 import random
 import warnings
 from collections.abc import Sequence
-from itertools import repeat
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from fitdoctor.torch.treatment.plain import set_dropout
 
 # Stacking saves the interpreter's time. Past these sizes a CPU spends its time on arithmetic.
 _MOST_WEIGHTS, _MOST_ACTIVATIONS = 100_000, 200_000
+_IDLE_STEPS = 3  # at a rate of zero, by which time any device has recorded its step
 _PLAIN_DESCENT = Rule(adam=False, momentum=0.0)
 
 
@@ -44,8 +44,10 @@ def gradients(model: nn.Module, batch: Batch, loss: Loss) -> dict[str, Tensor]:
     return {name: w.grad for name, w in model.named_parameters() if w.grad is not None}
 
 
-def why_unstackable(models: Sequence[nn.Module], batch: Batch, loss: Loss) -> str | None:
-    """Takes one step with the models stacked, and compares. It uses them up."""
+def why_unstackable(
+    models: Sequence[nn.Module], other: Batch, batch: Batch, loss: Loss
+) -> str | None:
+    """Records a step of the stacked models on `other`, replays it on `batch`, and compares."""
     for model in models:
         for layer in model.modules():
             is_ours = isinstance(layer, nn.Dropout) and getattr(layer, "inverted", True)
@@ -58,12 +60,18 @@ def why_unstackable(models: Sequence[nn.Module], batch: Batch, loss: Loss) -> st
             warnings.filterwarnings("error", "There is a performance drop")
             alone = [copy.deepcopy(model) for model in models]
             expected = [gradients(model, batch, loss) for model in alone]
-            block = Block(batch, torch.ones(1).double(), torch.zeros(1), torch.zeros(1).long())
+            zero = torch.zeros(1, dtype=torch.float64)
+            blocks = [Block(other, zero, zero, zero.long())] * _IDLE_STEPS
+            blocks.append(Block(batch, zero + 1, zero, zero.long()))
             rules = dict.fromkeys(expected[0], _PLAIN_DESCENT)
-            courses = [Course(m, repeat(block), iter([1]), Strengths(), rules) for m in models]
+            courses = [
+                Course(m, iter(blocks), iter([len(blocks)]), Strengths(), rules) for m in models
+            ]
             Stack(courses, loss).train()
     except Exception as error:  # Whatever a user's model raises here, the loop may yet run it.
         return f"vmap cannot run it ({str(error).splitlines()[0].split('. ')[0][:120]})"
+    if _attributes(alone[0]) != _attributes(models[0].train()):
+        return "it keeps count of something as it runs"
     if _other_random_states() != states:
         return "it draws random numbers outside PyTorch"
     for stacked, reference, wanted in zip(models, alone, expected, strict=True):
@@ -74,6 +82,12 @@ def why_unstackable(models: Sequence[nn.Module], batch: Batch, loss: Loss) -> st
             if miss > 1e-2 * scale + 1e-6 * before.abs().max():
                 return "stacking changes its gradients"
     return None
+
+
+def _attributes(model: nn.Module) -> list[object]:
+    """Plain Python state, which a recorded step would not advance."""
+    values = [value for layer in model.modules() for value in vars(layer).values()]
+    return [value for value in values if isinstance(value, int | float | str)]
 
 
 def _other_random_states() -> object:

@@ -167,7 +167,10 @@ class ModuleTrainer(Trainer[Trained]):
             why = "its rows are read batch by batch"
         elif None in rules.values():
             why = "only plain SGD, Adam and AdamW can be stacked"
-        why = why or stacking.why_unstackable([case.model(regimen, s) for s in (1, 2)], batch, loss)
+        if not why:
+            other = case.read(model, (case.probe_rows + 1) % case.examples.count)
+            models = [case.model(regimen, seed) for seed in (1, 2)]
+            why = stacking.why_unstackable(models, other, batch, loss)
         size = _BYTES_PER_WEIGHT * stacking.size_of(model)
         size += _BYTES_PER_ACTIVATION * anatomy.activations
         return Method(

@@ -1,0 +1,215 @@
+"""The stacked engine against PyTorch's own loop and optimisers, in float64."""
+
+import copy
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from fitdoctor.core.folds import Split
+from fitdoctor.core.job import Job
+from fitdoctor.torch import decay_groups
+from fitdoctor.torch.engine.course import sole_use
+from fitdoctor.torch.treatment.admission import admit
+from fitdoctor.torch.treatment.case import Case
+from fitdoctor.torch.treatment.examples import as_examples
+from fitdoctor.torch.treatment.factory import Factory
+
+CUDA = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+)
+SPLIT = Split(np.arange(90), np.arange(90, 120))
+OPTIMISERS = {
+    "adam": partial(torch.optim.Adam, lr=0.01, betas=(0.8, 0.99), weight_decay=0.01),
+    "adamw": lambda model: torch.optim.AdamW(decay_groups(model, 0.5), lr=0.01),
+    "sgd": lambda model: torch.optim.SGD(
+        [{"params": model[0].parameters()}, {"params": model[-1].parameters(), "lr": 0.01}],
+        lr=0.05,
+        momentum=0.9,
+    ),
+}
+DOSES = [
+    {},
+    {"learning_rate": 0.003, "schedule": "cosine", "epochs": 5},
+    {"weight_decay": 2.0, "clip": 0.1},
+    {"l1": 0.01},
+    {"smoothing": 0.1, "mixup": 0.4, "noise": 0.2},
+    {"average": 0.5},
+    {"early_stopping": True, "learning_rate": 0.2},
+]
+
+
+def normed():
+    layers = nn.Linear(6, 12), nn.BatchNorm1d(12), nn.Tanh(), nn.Linear(12, 3)
+    return nn.Sequential(*layers).double()
+
+
+def trainer_for(make, optimiser=None, device="cpu", inputs=None, loss=None):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(120, 6, generator=generator).double()
+    rows = x if inputs is None else inputs, x[:, :3].argmax(1)
+    with sole_use():
+        examples = as_examples(rows, "dataset", torch.float64)
+        case = Case(Factory(make, optimiser, False), examples, None, torch.device(device), 16)
+        return admit(case, loss or nn.CrossEntropyLoss(), 4, None, None, None).trainer
+
+
+def unstacked(trainer):
+    looping, key = copy.copy(trainer), trainer.start.architecture
+    looping._methods = {key: trainer.method(trainer.start)._replace(why_alone="asked")}
+    return looping
+
+
+def weights_of(trial):
+    return safetensors.torch.load(trial.model.weights)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_stacked_and_solo_training_agree(optimiser, device):
+    trainer = trainer_for(normed, OPTIMISERS[optimiser], device)
+    assert trainer.method(trainer.start).why_alone is None
+    jobs = [Job(trainer.start.dosed(dose), SPLIT, seed) for seed, dose in enumerate(DOSES)]
+    for job, ours in zip(jobs, trainer.run_together(jobs), strict=True):
+        [theirs] = unstacked(trainer).run_together([job])
+        # Adam magnifies the rounding noise that is the gradient of a bias before a normalisation.
+        torch.testing.assert_close(weights_of(ours), weights_of(theirs), atol=1e-7, rtol=1e-6)
+        np.testing.assert_allclose(ours.predictions, theirs.predictions, atol=1e-7)
+        assert ours.best_epoch == theirs.best_epoch
+        assert ours.train_error < np.log(3)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_a_candidate_is_the_same_alone_and_among_31_others_with_one_nan(device):
+    trainer = trainer_for(normed, partial(torch.optim.SGD, lr=0.1), device)
+    dose = {"dropout": 0.3, "clip": 0.5, "early_stopping": True, "weight_decay": 0.1}
+    job = Job(trainer.start.dosed(dose), SPLIT, 7)
+    others = [
+        Job(
+            trainer.start.dosed({"learning_rate": 0.01 * n, "clip": n % 3, "mixup": n % 2}),
+            Split(np.arange(n, 90 + n), np.arange(n)),
+            n,
+        )
+        for n in range(1, 31)
+    ]
+    failing = Job(trainer.start.dosed({"learning_rate": np.inf}), SPLIT, 0)
+    failed, among, *rest = trainer.run_together([failing, job, *others])
+    [alone] = trainer.run_together([job])
+    assert np.isnan(failed.predictions).all()
+    assert all(np.isfinite(trial.predictions).all() for trial in rest)
+    torch.testing.assert_close(weights_of(among), weights_of(alone), atol=1e-12, rtol=0)
+
+
+def test_stacked_dropout_drops_each_candidates_share_and_keeps_the_mean():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.dropout = nn.Linear(6, 3), nn.Dropout(0.25)
+            self.register_buffer("seen", torch.zeros(4))
+
+        def forward(self, x):
+            first, second = (self.dropout(x[:, :1].expand(-1, 200) * 0 + 1) for _ in range(2))
+            if self.training:
+                parts = (first == 0, first, (first == 0) & (second == 0), first * 0 + 1)
+                self.seen += torch.stack([part.double().mean() for part in parts])
+            return self.layer(x)
+
+    trainer = trainer_for(lambda: Counter().double())
+    assert trainer.method(trainer.start).why_alone is None
+    jobs = [Job(trainer.start.dosed({"dropout": p}), SPLIT, 0) for p in (None, 0.0, 0.6)]
+    for p, trial in zip((0.25, 0, 0.6), trainer.run_together(jobs), strict=True):
+        seen = weights_of(trial)["seen"]
+        assert (seen[:3] / seen[3]).tolist() == pytest.approx([p, 1, p * p], abs=0.02)
+
+
+@pytest.mark.parametrize("stacked", [True, False])
+def test_decay_shrinks_only_the_matrices_and_tied_ones_once(stacked):
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head, self.frozen = (
+                nn.Embedding(3, 4),
+                nn.Linear(4, 3),
+                nn.Linear(4, 4),
+            )
+            self.head.weight = self.table.weight
+            self.frozen.requires_grad_(False)
+            self.g = nn.Parameter(torch.ones(4))
+
+        def forward(self, tokens):
+            return self.head(self.frozen(self.table(tokens)) * self.g)
+
+    def no_gradient(output, target):
+        return (output * 0).mean() + 1
+
+    tokens, sgd = torch.arange(120) % 3, partial(torch.optim.SGD, lr=0.1)
+    trainer = trainer_for(lambda: Tied().double(), sgd, inputs=tokens, loss=no_gradient)
+    assert trainer.method(trainer.start).why_alone is None
+    trainer = trainer if stacked else unstacked(trainer)
+    jobs = [Job(trainer.start.dosed({"weight_decay": decay}), SPLIT, 0) for decay in (0.0, 0.5)]
+    before, after = map(weights_of, trainer.run_together(jobs))
+    for name, weight in before.items():
+        factor = 0.95**24 if name in ("table.weight", "head.weight") else 1
+        torch.testing.assert_close(after[name], weight * factor)
+
+
+class Odd(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.calls = kind, 0
+        self.body = getattr(nn, kind)(1, 6, batch_first=True) if kind.isupper() else nn.Linear(6, 6)
+        self.twin, self.head = self.body, nn.Linear(6, 3)
+
+    def forward(self, x):
+        if self.kind.isupper():
+            return self.head(self.body(x[..., None])[0][:, -1])
+        self.calls += self.kind == "counter"
+        if self.kind == "branch" and x.sum().item() > 0:
+            x = x * 1.01
+        if self.kind == "python" and self.training and random.random() < 0.1:
+            x = x * 1.01
+        x = nn.functional.dropout(x, 0.1, self.training and self.kind == "functional")
+        return self.head(self.twin(self.body(x).tanh()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        ("LSTM", "vmap"),
+        ("branch", "vmap"),
+        ("functional", "vmap"),
+        ("python", "random numbers"),
+        ("counter", "keeps count"),
+        ("twice", None),
+    ],
+)
+def test_what_cannot_be_stacked_runs_in_a_loop_and_says_why(kind, reason):
+    trainer = trainer_for(lambda: Odd(kind).double(), partial(torch.optim.Adam, lr=0.05))
+    why = trainer.method(trainer.start).why_alone
+    assert reason in why if reason else why is None
+    [bundle, *_] = trainer.bundles([Job(trainer.start, SPLIT, seed) for seed in range(3)], 1)
+    assert len(bundle) == (1 if reason else 3)
+    first, again = (trainer.run_together(bundle)[0] for _ in range(2))
+    np.testing.assert_array_equal(first.predictions, again.predictions)
+    assert first.train_error < np.log(3)
+
+
+def test_each_candidate_gets_its_own_best_weights_and_buffers_back():
+    noise = torch.randn(120, 6, generator=torch.Generator().manual_seed(1)).double()
+    trainer = trainer_for(normed, inputs=noise)
+    stopping = [
+        trainer.start.dosed({"early_stopping": True, "epochs": 10, "learning_rate": rate})
+        for rate in (0.001, 0.01, 0.03, 0.1)
+    ]
+    trials = trainer.run_together([Job(regimen, SPLIT, 0) for regimen in stopping])
+    assert len({trial.best_epoch for trial in trials}) > 1
+    for trial in trials:
+        model = normed().eval()
+        model.load_state_dict(weights_of(trial))
+        assert model[1].num_batches_tracked == 5 * trial.best_epoch
+        with torch.no_grad():
+            np.testing.assert_allclose(model(noise[90:]).softmax(1), trial.predictions)

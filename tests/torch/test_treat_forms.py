@@ -1,0 +1,120 @@
+"""Every form of batch and loss is treated, and its snippet runs with every remedy in it."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from fitdoctor.torch import treat, treating
+from fitdoctor.torch.treatment import plain
+from fitdoctor.torch.treatment.snippet import Snippet
+
+ROWS = 90
+GENERATOR = torch.Generator().manual_seed(0)
+X = torch.randn(ROWS, 4, generator=GENERATOR)
+LABELS = (X[:, 0] > 0).long()
+TOKENS = torch.randint(1, 6, (ROWS, 5), generator=GENERATOR)
+IMAGES = torch.randn(ROWS, 1, 8, 8, generator=GENERATOR) + 2 * LABELS[:, None, None, None]
+
+
+def mlp(outputs, *ending):
+    return lambda: nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, outputs), *ending)
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.first, self.head = nn.Embedding(6, 4), nn.Linear(4, 4), nn.Linear(4, 2)
+
+    def forward(self, tokens, numbers):
+        return self.head((self.first(numbers) + 0.1 * self.table(tokens).mean(1)).relu())
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(6, 8), nn.Linear(8, 6)
+        self.body = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+
+    def forward(self, tokens):
+        return self.head(self.body(self.table(tokens))).transpose(1, 2)
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.body = nn.Embedding(6, 4), nn.GRU(4, 8, batch_first=True)
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, tokens):
+        return self.head(self.body(self.table(tokens))[0][:, 0])
+
+
+def padded(rows):
+    tokens, labels = zip(*rows, strict=True)
+    return pad_sequence(tokens, batch_first=True), torch.stack(labels)
+
+
+def cnn():
+    convolving = nn.Conv2d(1, 2, 3), nn.Sigmoid(), nn.Dropout2d(0.1), nn.Flatten()
+    return nn.Sequential(*convolving, nn.LazyLinear(2))
+
+
+CLASSES = nn.CrossEntropyLoss()
+RAGGED = [(row[: 2 + n % 4], row[0] % 2) for n, row in enumerate(TOKENS)]
+FORMS = {
+    "log-softmax": (mlp(2, nn.LogSoftmax(1)), (X, LABELS), nn.NLLLoss(), "log_loss"),
+    "weighted": (mlp(2), (X, LABELS), nn.CrossEntropyLoss(torch.tensor([1.0, 3.0])), "log_loss"),
+    "logit": (mlp(1), (X, LABELS[:, None].float()), nn.BCEWithLogitsLoss(), "log_loss"),
+    "probability": (mlp(1, nn.Sigmoid()), (X, LABELS[:, None].float()), nn.BCELoss(), "log_loss"),
+    "absolute": (mlp(1, nn.Flatten(0)), (X, X[:, 0] + 2), nn.L1Loss(), "mae"),
+    "several targets": (mlp(2), (X, X[:, :2] + 2), nn.HuberLoss(), "loss"),
+    "two inputs": (Pair, (TOKENS, X, LABELS), CLASSES, "log_loss"),
+    "dict": (Pair, {"numbers": X, "tokens": TOKENS, "label": LABELS}, CLASSES, "log_loss"),
+    "tokens": (Tagger, (TOKENS, TOKENS), CLASSES, "loss"),
+    "ragged": (Reader, RAGGED, CLASSES, "log_loss"),
+    "images": (cnn, (IMAGES, LABELS), CLASSES, "log_loss"),
+}
+ON_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_CUDA)])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_is_treated_and_its_snippet_takes_every_remedy(form, device, monkeypatch):
+    make, dataset, loss, metric = FORMS[form]
+    loss = type(loss)(loss.weight).to(device) if form == "weighted" else loss
+    own = {"make_model": make, "dataset": dataset, "loss": loss}
+    own["make_optimizer"] = partial(torch.optim.Adam, lr=0.03)
+    own |= {"collate_fn": padded} if form == "ragged" else {}
+    seen, study = [], treating._study
+    monkeypatch.setattr(treating, "_study", lambda *given: seen.append(given[0]) or study(*given))
+    options = {"effort": "quick", "folds": 2, "threads": 1, "device": device}
+    report = treat(**own, epochs=6, batch_size=16, **options)
+    assert report.score.metric == metric
+    assert report.score.treated < 0.6 * report.score.constant
+
+    trainer, patient = seen[0].trainer, seen[0].patient(ROWS)
+    doses = [d for r in patient.remedies if not patient.why_not(r) for d in r.doses(patient)[0]]
+    everything = {name: value for dose in doses for name, value in dose.items()}
+    regimen = trainer.start.dosed(everything | {"epochs": 2, "schedule": "cosine"})
+    snippet = str(Snippet(trainer, regimen, 0.5 if trainer.calibrates else 1, [3, 5]))
+    exec(snippet, own)
+    assert all(weight.isfinite().all() for weight in own["model"].parameters())
+    assert own["model"].state_dict().keys() == trainer.case.model(regimen, 0).state_dict().keys()
+
+
+def test_images_are_moved_mirrored_and_blanked_one_by_one():
+    torch.manual_seed(0)
+    images = torch.zeros(400, 2, 9, 11)
+    images[:, :, 4, 2] = 1
+    places = {tuple(image[0].nonzero()[0].tolist()) for image in plain.shift(images, 1)}
+    assert places == {(row, column) for row in (3, 4, 5) for column in (1, 2, 3)}
+    assert plain.flip(images)[:, 0, 4, [2, 8]].mean(0).tolist() == pytest.approx(
+        [0.5, 0.5], abs=0.1
+    )
+    noise = torch.randn(400, 2, 20, 20)
+    blanked = (plain.erase(noise, 0.5) != noise).float().mean((1, 2, 3))
+    assert (blanked > 0).float().mean() == pytest.approx(0.5, abs=0.1)
+    assert blanked.max() == pytest.approx(0.25, abs=0.03)
