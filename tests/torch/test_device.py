@@ -44,7 +44,7 @@ def engines(task, device):
 
 
 def run(engine, jobs):
-    bundles = engine.bundles(jobs, 1)
+    bundles = engine.bundles(jobs)
     return {j: t for b in bundles for j, t in zip(b, engine.run_together(b), strict=True)}
 
 

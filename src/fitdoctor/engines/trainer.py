@@ -43,7 +43,7 @@ class Trainer(ABC, Generic[Trained]):
     def judge(self, recipe: Any) -> Any:
         """The recipe whose predictions decide which labels are cleaned away for `recipe`."""
 
-    def bundles(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+    def bundles(self, jobs: Sequence[Job]) -> list[list[Job]]:
         """The jobs, in groups that are faster to train together."""
         return [[job] for job in jobs]
 
@@ -89,7 +89,7 @@ class Trainer(ABC, Generic[Trained]):
         inner = make_folds(replace(self.data, times=None), split.train, self.judge_folds, seed)
         if not inner:
             return split.train, self.constant(Split(split.train, split.train)).predictions
-        bundles = self.bundles([Job(recipe, part, seed) for part in inner], 1)
+        bundles = self.bundles([Job(recipe, part, seed) for part in inner])
         trials = [trial for bundle in bundles for trial in self.run_together(bundle)]
         pause()  # Judges that were cut short must not be remembered.
         rows = np.concatenate([job.split.score for bundle in bundles for job in bundle])

@@ -1,5 +1,7 @@
 """Runs jobs on a Dask cluster."""
 
+import threading
+from concurrent.futures import Future
 from typing import Any
 from uuid import uuid4
 
@@ -10,8 +12,7 @@ from fitdoctor.study.venues import Result, Task, Venue, awaited, perform
 with needs_extra("cluster", "Running on a cluster"):
     import distributed
 
-CONNECT_SECONDS = 4
-_WORKER_SECONDS = 4
+WAIT_SECONDS = 4
 
 
 def connect(executor: object) -> tuple[Any, bool]:
@@ -25,11 +26,23 @@ def connect(executor: object) -> tuple[Any, bool]:
             "An executor is a Dask client, a Dask cluster or a scheduler's address such as "
             f'"tcp://10.0.0.5:8786"; got {executor!r}. For local cores, use threads= instead.'
         )
+    opened: Future[Any] = Future()
+
+    def open_client() -> None:
+        try:
+            opened.set_result(
+                distributed.Client(executor, timeout=WAIT_SECONDS, set_as_default=False)
+            )
+        except Exception as error:
+            opened.set_exception(error)
+
     try:
-        return distributed.Client(executor, timeout=CONNECT_SECONDS, set_as_default=False), True
+        # Dask's own timeout does not cover a port that accepts but never answers.
+        threading.Thread(target=open_client, daemon=True).start()
+        return opened.result(WAIT_SECONDS + 1), True
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Dask scheduler at {executor}: {error}. Check the address, such as "
+            f"Cannot reach a Dask scheduler at {executor}: {str(error) or 'no answer'}. Check the address, such as "
             "tcp://10.0.0.5:8786, and that `dask scheduler` runs there."
         ) from error
 
@@ -40,14 +53,13 @@ class Cluster(Venue):
     def __init__(self, trainer: Trainer[Any], executor: object) -> None:
         self._client, self._is_ours = connect(executor)
         try:
-            self._client.wait_for_workers(1, _WORKER_SECONDS)
+            self._client.wait_for_workers(1, WAIT_SECONDS)
         except TimeoutError as error:
             self.close()
             raise InputError(
                 "The Dask cluster has no workers. Start some, or wait until they have joined."
             ) from error
         threads = self._client.nthreads().values()
-        # One call more than can run, so that a worker need not wait for the next.
         super().__init__(trainer, sum(threads) if trainer.thread_safe else len(threads))
         # As a task's result, it can be made again if every worker that held it is lost.
         self._sent = self._client.submit(_same, trainer, key=f"fitdoctor-data-{uuid4().hex}")

@@ -73,7 +73,7 @@ class Runner:
     def start(self, jobs: Sequence[Job]) -> None:
         """Queue the jobs that are neither finished nor queued, and return at once."""
         fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
-        bundles = self.trainer.bundles(fresh, self._venue.slots)
+        bundles = self.trainer.bundles(fresh)
         if not self.has_deadline:
             # Long ones first, so that the cores finish together. Under a budget, order is priority.
             bundles.sort(key=lambda bundle: sum(map(self.trainer.work, bundle)), reverse=True)

@@ -10,7 +10,8 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.job import Job
 
 _CACHE_BYTES = 12_000_000  # on a CPU, a larger stack gains nothing and waits for memory
-_MOST_ON_CPU, _MOST_ON_GPU = 32, 512
+_FEWEST_ON_CPU = 2  # stacks that a round of jobs is spread over
+_MOST_ON_CPU, _MOST_ON_GPU = 16, 512
 _LONGEST_OVER_SHORTEST = 1.6
 
 
@@ -37,9 +38,12 @@ def stacks(
     jobs: Sequence[Job],
     shape: Callable[[Job], Hashable],
     most: Callable[[Job], int],
-    workers: int,
+    device: torch.device,
 ) -> list[list[Job]]:
-    """Jobs of one shape and a like length, in as few stacks as keep the workers busy."""
+    """Jobs of one shape and a like length, in few stacks.
+
+    A stack's size changes the last bit of its sums, so it must not depend on the number of cores.
+    """
 
     def length(job: Job) -> int:
         return job.recipe.epochs * -(-len(job.split.train) // job.recipe.batch_size)
@@ -56,7 +60,9 @@ def stacks(
             alike[-1].append(job)
     total, bundles = sum(map(length, jobs)), []
     for group in alike:
-        share = round(workers * sum(map(length, group)) / total)
+        share = round(
+            (_FEWEST_ON_CPU if device.type == "cpu" else 1) * sum(map(length, group)) / total
+        )
         count = min(len(group), max(share, math.ceil(len(group) / most(group[0]))))
         bundles += [group[start::count] for start in range(count)]
     # In the order asked for, which under a budget is that of priority.

@@ -46,7 +46,7 @@ class DeviceEngine(Engine):
     def _x(self) -> Tensor:
         return torch.tensor(self.data.x, device=self.device)
 
-    def bundles(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+    def bundles(self, jobs: Sequence[Job]) -> list[list[Job]]:
         def most(job: Job) -> int:
             widths = self.widths(job.recipe)
             numbers = sum((a + job.recipe.batch_size) * b for a, b in pairwise([0, *widths]))
@@ -55,7 +55,7 @@ class DeviceEngine(Engine):
         def shape(job: Job) -> object:
             return job if job.recipe.optimizer == "path" else _shape(job)
 
-        return stacks(jobs, shape, most, 1)
+        return stacks(jobs, shape, most, self.device)
 
     def run_together(self, jobs: Sequence[Job]) -> list[Trial[Network]]:
         staged = list(map(self.stage, jobs))

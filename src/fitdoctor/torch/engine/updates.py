@@ -40,7 +40,9 @@ class Segment:
     def __init__(self, courses: Sequence[Course], names: list[str], regularised: bool) -> None:
         each = [[course.model.get_parameter(name) for name in names] for course in courses]
         self.weights = torch.stack([torch.cat([w.detach().flatten() for w in own]) for own in each])
-        self.gradients, self._mean, self._square = (torch.zeros_like(self.weights) for _ in "gms")
+        self.gradients, self._mean, self._square = (
+            torch.zeros_like(self.weights) for _ in range(3)
+        )
 
         def shaped(flat: Tensor) -> list[Tensor]:
             parts = flat.split([weight.numel() for weight in each[0]], dim=1)

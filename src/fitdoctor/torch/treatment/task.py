@@ -1,8 +1,9 @@
 """What a user's loss measures, found by trying it, and so what a model's predictions are."""
 
-from collections.abc import Callable
+import copy
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -16,6 +17,12 @@ from fitdoctor.torch.batches import Loss, for_loss
 # "loss" is any other, such as one over tokens or pixels. Its predictions are each row's loss.
 Kind = Literal["classes", "logit", "probability", "mse", "mae", "loss"]
 
+_OF_ONE_NUMBER: dict[Kind, tuple[Loss, int]] = {
+    "logit": (functional.binary_cross_entropy_with_logits, 2),
+    "probability": (functional.binary_cross_entropy, 2),
+    "mse": (functional.mse_loss, 0),
+    "mae": (functional.l1_loss, 0),
+}
 FAILURES = RuntimeError, ValueError, TypeError, IndexError, AttributeError, KeyError
 
 
@@ -50,41 +57,56 @@ class Task:
         return torch.stack([of_row(row).reshape(()) for row in range(rows)])
 
 
+def on_cpu(value: Any) -> Any:
+    """Losses are tried out there: on a GPU, a value out of a loss's range ends the process."""
+    if isinstance(value, nn.Module):
+        return copy.deepcopy(value).cpu()
+    return tree_map_only(Tensor, Tensor.cpu, value)
+
+
 def recognise(loss: Loss, output: Any, target: Any, rows: int) -> Task:
     """From a model's output on one batch of `rows` rows."""
     value = loss(for_loss(output, loss), target)
     if value.numel() != 1:
         raise InputError('The loss must give one number for a batch. Use reduction="mean".')
-    values = getattr(output, "logits", output)
-    if isinstance(values, Tensor) and isinstance(target, Tensor) and target.numel() == rows:
-        noise = torch.randn(values.shape, generator=torch.Generator().manual_seed(0)).to(values)
-        fits_output = for_loss(output, loss) is values
-
-        def matches(probe: Tensor, known: Callable[[Tensor, Tensor], Tensor]) -> bool:
-            with suppress(*FAILURES):
-                given = probe if fits_output else type(output)(logits=probe)
-                ratio = float(loss(given, target) / known(probe.squeeze(-1), target.flatten()))
-                return min(abs(ratio - 1), abs(ratio / rows - 1)) < 1e-3
-            return False
-
-        if values.ndim == 2 and values.shape[1] > 1 and not target.is_floating_point():
-            is_usual = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
-            if is_usual or matches(noise.log_softmax(1), functional.cross_entropy):
-                return Task(loss, "classes", values.shape[1])
-        elif values.numel() == rows:
-            target_as = target.flatten().to(values)
-            known: list[tuple[Kind, int, Tensor, Any]] = [
-                ("logit", 2, noise, functional.binary_cross_entropy_with_logits),
-                ("probability", 2, noise.sigmoid(), functional.binary_cross_entropy),
-                ("mse", 0, noise, functional.mse_loss),
-                ("mae", 0, noise, functional.l1_loss),
-            ]
-            for kind, classes, probe, formula in known:
-                if matches(probe, lambda ours, _, formula=formula: formula(ours, target_as)):  # type: ignore[misc]
-                    return Task(loss, kind, classes)
-    task = Task(loss, "loss")
-    _check_row_by_row(task, output, target, rows, float(value))
+    kind, classes = _kind(on_cpu(loss), on_cpu(output), on_cpu(target), rows)
+    if kind == "probability" or isinstance(loss, nn.BCELoss):
+        loss = partial(_unless_diverged, loss)
+    task = Task(loss, kind, classes)
+    if kind == "loss":
+        _check_row_by_row(task, output, target, rows, float(value))
     return task
+
+
+def _unless_diverged(loss: Loss, output: Any, target: Any) -> Tensor:
+    """Binary cross-entropy raises on NaN, which would let one candidate end the study."""
+    return loss(output.nan_to_num(0.5) if isinstance(output, Tensor) else output, target)
+
+
+def _kind(loss: Loss, output: Any, target: Any, rows: int) -> tuple[Kind, int]:
+    values = getattr(output, "logits", output)
+    if not (isinstance(values, Tensor) and isinstance(target, Tensor) and target.numel() == rows):
+        return "loss", 0
+    noise = torch.randn(values.shape, generator=torch.Generator().manual_seed(0)).to(values)
+
+    def matches(probe: Tensor, formula: Loss, wanted: Tensor) -> bool:
+        with suppress(*FAILURES):
+            given = probe if for_loss(output, loss) is values else type(output)(logits=probe)
+            ratio = float(loss(given, target) / formula(probe.squeeze(-1), wanted.flatten()))
+            return min(abs(ratio - 1), abs(ratio / rows - 1)) < 1e-3
+        return False
+
+    if values.ndim == 2 and values.shape[1] > 1 and not target.is_floating_point():
+        is_usual = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss)
+        if is_usual or matches(noise.log_softmax(1), functional.cross_entropy, target):
+            return "classes", values.shape[1]
+    elif values.numel() == rows:
+        for kind, (formula, classes) in _OF_ONE_NUMBER.items():
+            # Shares between 0 and 1 are targets of a binary loss too, but no classes.
+            is_labelled = not classes or bool(((target == 0) | (target == 1)).all())
+            if is_labelled and matches(noise.sigmoid(), formula, target.to(values)):
+                return kind, classes
+    return "loss", 0
 
 
 def _check_row_by_row(task: Task, output: Any, target: Any, rows: int, whole: float) -> None:
@@ -101,29 +123,3 @@ def _check_row_by_row(task: Task, output: Any, target: Any, rows: int, whole: fl
         f"The loss must be able to score each row by itself, with rows on the first axis, but "
         f"{reason}. A loss that compares rows, such as a contrastive one, is not supported."
     )
-
-
-def constant_guesses(output: Any, targets: list[Any]) -> list[Callable[[Any], Any]]:
-    """Ways to replace a model's output by one that ignores the inputs. Some will not fit a loss."""
-    values = getattr(output, "logits", output)
-    if not isinstance(values, Tensor) or not all(isinstance(each, Tensor) for each in targets):
-        return []
-    flat = torch.cat([each.flatten() for each in targets]).to(values.device)
-    means = [flat.to(values).mean()]
-    if len({each.shape[1:] for each in targets}) == 1:
-        means.append(torch.cat(targets).to(values).mean(0))
-    constants = [each for mean in means for each in (mean, mean.logit(1e-4), mean.log())]
-    if not flat.is_floating_point():
-        for axis in {1, values.ndim - 1} - {0, values.ndim}:
-            counts = flat[flat >= 0].long().bincount(minlength=values.shape[axis]) + 0.5
-            shares = (counts / counts.sum()).to(values).view(-1, *[1] * (values.ndim - 1 - axis))
-            constants += [shares.log(), shares]
-
-    def filling(constant: Tensor) -> Callable[[Any], Any]:
-        def guess(output: Any) -> Any:
-            filled = constant.expand_as(getattr(output, "logits", output)).contiguous()
-            return filled if isinstance(output, Tensor) else type(output)(logits=filled)
-
-        return guess
-
-    return list(map(filling, constants))

@@ -13,14 +13,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from fitdoctor.core.dataset import Dataset
-from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import Split, spaced
 from fitdoctor.core.job import Job, Trial
 from fitdoctor.core.metrics import OWN_LOSS, Metric, find_metric
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.core.regimen import Regimen
 from fitdoctor.engines.trainer import SAMPLE_ROWS, Trainer
-from fitdoctor.torch.batches import Batch, for_loss
+from fitdoctor.torch.batches import Batch
 from fitdoctor.torch.dropout import Dropout
 from fitdoctor.torch.engine.alone import optimised, train_alone
 from fitdoctor.torch.engine.bundling import most_in_a_stack, stacks
@@ -30,8 +29,9 @@ from fitdoctor.torch.engine.updates import rule_of
 from fitdoctor.torch.treatment import stacking
 from fitdoctor.torch.treatment.augmenting import Features
 from fitdoctor.torch.treatment.case import Case
+from fitdoctor.torch.treatment.guessing import best_guess, not_positive
 from fitdoctor.torch.treatment.learner import Learner, Trained, predictions
-from fitdoctor.torch.treatment.task import FAILURES, Task, constant_guesses
+from fitdoctor.torch.treatment.task import Task
 
 _BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION = 20, 12  # with gradients, moments and temporaries
 
@@ -84,12 +84,12 @@ class ModuleTrainer(Trainer[Trained]):
     def job_bytes(self) -> float:
         return self.method(self.start).bytes
 
-    def bundles(self, jobs: Sequence[Job], workers: int) -> list[list[Job]]:
+    def bundles(self, jobs: Sequence[Job]) -> list[list[Job]]:
         def most(job: Job) -> int:
             method = self.method(job.recipe)
             return 1 if method.why_alone else most_in_a_stack(self.case.device, method.bytes)
 
-        return stacks(jobs, lambda job: job.recipe.architecture, most, workers)
+        return stacks(jobs, lambda job: job.recipe.architecture, most, self.case.device)
 
     def run_together(self, jobs: Sequence[Job]) -> list[Trial[Trained]]:
         with sole_use():
@@ -194,7 +194,6 @@ class ModuleTrainer(Trainer[Trained]):
 
     @cached_property
     def _best_guess(self) -> tuple[nn.Module, Any, float]:
-        """For a loss of unknown form: the best of several constants, or the untrained model."""
         with sole_use(), torch.no_grad():
             case, model = self.case, self.case.model(self.start, 0).eval()
             rows = spaced(np.arange(case.examples.count), SAMPLE_ROWS // 2)
@@ -203,31 +202,8 @@ class ModuleTrainer(Trainer[Trained]):
                 for part in np.array_split(rows, len(rows) // case.batch_size + 1)
             ]
             outputs = [copy.deepcopy(batch).through(model) for batch in batches[:4]]
-            errors: dict[Any, float] = {}
-            for guess in [
-                lambda same: same,
-                *constant_guesses(outputs[0], [b.target for b in batches]),
-            ]:
-                with suppress(*FAILURES):
-                    pairs = zip(outputs, batches, strict=False)
-                    losses = [
-                        self.task.loss(for_loss(guess(o), self.task.loss), b.target)
-                        for o, b in pairs
-                    ]
-                    if (error := float(torch.stack(losses).mean())) > 0:
-                        errors[guess] = error
-            if not errors:
-                raise not_positive()
-            best = min(errors, key=errors.__getitem__)
-        with sole_use():
-            return model, best, float(predictions(self, model, rows, best).mean())
-
-
-def not_positive() -> InputError:
-    return InputError(
-        "Gains are measured as shares of the loss, so it must stay above zero. Add a constant to "
-        "it, as in `lambda output, target: loss(output, target) + 10`."
-    )
+            guess = best_guess(self.task.loss, outputs, [batch.target for batch in batches])
+            return model, guess, float(predictions(self, model, rows, guess).mean())
 
 
 def _give_fast_dropout(layer: nn.Module, rate: float) -> None:
