@@ -150,8 +150,10 @@ def find_metric(name: str | None, classes: int) -> Metric:
 
 def softmax(logits: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+        odds = logits - logits.max(axis=1, keepdims=True)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def sharpen(predictions: Floats, sharpness: float) -> Floats:

@@ -37,9 +37,9 @@ def suspicion(data: Dataset, rows: Ints, predictions: Floats) -> Suspicion:
     return Suspicion(1 - belief, doubtful & ~unlearned, contradicted & ~unlearned)
 
 
-def worst_suspects(data: Dataset, rows: Ints, predictions: Floats, share: float) -> Ints:
+def worst_suspects(data: Dataset, rows: Ints, doubts: Suspicion, share: float) -> Ints:
     """The suspects to remove: at most `share` of the rows, and of each class."""
-    scores, _, suspect = suspicion(data, rows, predictions)
+    scores, _, suspect = doubts
     labels = data.y[rows] if data.classes else np.zeros(len(rows))
     removed = []
     for label in np.unique(labels):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import Split, hold_out, make_folds, spaced
 from fitdoctor.core.job import Job, Trial
+from fitdoctor.core.memo import memo
 from fitdoctor.core.pausing import pause
 from fitdoctor.core.recipe import Recipe, Scaling
 from fitdoctor.engines.components import principal_axes
@@ -30,6 +31,7 @@ _MATRIX_CELLS = 20_000_000  # the most that the steps which need an encoded matr
 _FEW_ROWS = 1000  # below this, one held-out part is too noisy to choose a penalty
 _UPDATE_ROWS = 12  # an optimiser step costs about as much as this many rows
 _UNIT_WORK = 16
+_JUDGE_ROWS = 5000
 _JUDGE = Recipe(
     activation="silu",
     scaling="robust",
@@ -72,7 +74,10 @@ class Engine(Trainer[Network]):
         return self.train(self.stage(job))
 
     def judge(self, recipe: Recipe) -> Recipe:
-        return _JUDGE
+        # Many rows need few passes, in larger batches.
+        share = min(1, _JUDGE_ROWS / len(self.data)) ** 0.6
+        epochs = max(2, round(_JUDGE.epochs * share))
+        return replace(_JUDGE, epochs=epochs, batch_size=64 if share > 0.3 else 256)
 
     def stage(self, job: Job) -> Staged:
         pause()
@@ -159,11 +164,11 @@ class Engine(Trainer[Network]):
         def learn(split: Split, scaling: Scaling, bins: int) -> Encoder:
             return learn_encoder(self.data, split.train, scaling, bins)
 
-        return lru_cache(64)(learn)
+        return memo(learn, 64)
 
     @cached_property
     def _ranking(self) -> Any:
-        return lru_cache(64)(self._rank_features)
+        return memo(self._rank_features, 64)
 
     def _rank_features(self, split: Split, count: int) -> list[str]:
         """The user's columns in the order in which the lasso takes them up."""

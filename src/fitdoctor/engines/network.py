@@ -87,7 +87,9 @@ class PackedNetwork:
 
     def outputs(self, x: Floats, rows: Ints) -> Floats:
         last = self.last_layer(x, rows).astype(float)
-        return last * self._network.target_spread + self._network.target_mean
+        last *= self._network.target_spread
+        last += self._network.target_mean
+        return last
 
     def predict(self, x: Floats, rows: Ints) -> Floats:
         return as_predictions(self.outputs(x, rows))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -12,9 +12,10 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.folds import Split, make_folds, spaced
 from fitdoctor.core.job import Job, Trained, Trial
+from fitdoctor.core.memo import memo
 from fitdoctor.core.metrics import Metric, find_metric
 from fitdoctor.core.pausing import pause
-from fitdoctor.engines.cleaning import worst_suspects
+from fitdoctor.engines.cleaning import Suspicion, suspicion, worst_suspects
 
 SAMPLE_ROWS = 2000  # for training errors and curves
 
@@ -75,13 +76,17 @@ class Trainer(ABC, Generic[Trained]):
         """The job without the training rows that its recipe's `clean` leaves out."""
         if not job.recipe.clean:
             return job
-        rows, judged = self._judged(self.judge(job.recipe), job.split, job.seed)
-        removed = worst_suspects(self.data, rows, judged, job.recipe.clean)
+        rows, doubts = self._judged(self.judge(job.recipe), job.split, job.seed)
+        removed = worst_suspects(self.data, rows, doubts, job.recipe.clean)
         return replace(without(job, removed), recipe=job.recipe.dosed({"clean": 0.0}))
 
     @cached_property
     def _judged(self) -> Any:
-        return lru_cache(16)(self._out_of_fold)
+        return memo(self._doubts, 16)
+
+    def _doubts(self, recipe: Any, split: Split, seed: int) -> tuple[Ints, Suspicion]:
+        rows, predictions = self._out_of_fold(recipe, split, seed)
+        return rows, suspicion(self.data, rows, predictions)
 
     def _out_of_fold(self, recipe: Any, split: Split, seed: int) -> tuple[Ints, Floats]:
         """Training rows, and predictions for them from models that saw only other such rows."""

@@ -11,7 +11,7 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.difference import Difference
 from fitdoctor.core.evidence import ColumnUse, LassoPath, Point, Suspect
-from fitdoctor.core.folds import Split, hold_out, make_folds, spaced, thin
+from fitdoctor.core.folds import Split, hold_out, make_folds, spaced
 from fitdoctor.core.metrics import sharpen
 from fitdoctor.core.pausing import pause
 from fitdoctor.core.recipe import Recipe
@@ -50,7 +50,7 @@ def data_curve(plan: Plan[Any], best: Candidate) -> tuple[list[Point], Differenc
         (
             # Fewer rows make shorter epochs, and need more of them.
             plan.patient.lengthened(recipe, parts**0.5),
-            [Split(thin(lab.data, split.train, parts, lab.seed), split.score) for split in splits],
+            [lab.thinned(split, parts) for split in splits],
         )
         for parts in (4, 2)
     ]

@@ -42,8 +42,8 @@ def connect(executor: object) -> tuple[Any, bool]:
         return opened.result(WAIT_SECONDS + 1), True
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Dask scheduler at {executor}: {str(error) or 'no answer'}. Check the address, such as "
-            "tcp://10.0.0.5:8786, and that `dask scheduler` runs there."
+            f"Cannot reach a Dask scheduler at {executor}: {str(error) or 'no answer'}. "
+            "Check the address, such as tcp://10.0.0.5:8786, and that `dask scheduler` runs there."
         ) from error
 
 

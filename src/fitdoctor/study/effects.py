@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fitdoctor.core.evidence import MORE_DATA, Effect, Outcome, Point
-from fitdoctor.core.folds import Split, thin
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.core.recipe import Dose, spell
 from fitdoctor.diagnosis.thresholds import NEGLIGIBLE_GAIN, ONE_SIDED_TAIL
@@ -94,7 +93,7 @@ class RemedyTrials:
 
     def _halve(self) -> None:
         lab, patient = self.plan.lab, self.plan.patient
-        halves = [Split(thin(lab.data, f.train, 2, lab.seed), f.score) for f in lab.folds]
+        halves = [lab.thinned(fold, 2) for fold in lab.folds]
         # The better of as many epochs and as many steps, so that only the rows are to blame.
         plans = [(patient.lengthened(patient.start, factor), halves) for factor in (1, 2)]
         halved = min(lab.evaluate_on(plans), key=lambda candidate: candidate.error)

@@ -11,7 +11,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.difference import finite
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import History, Point
-from fitdoctor.core.folds import Split, make_folds
+from fitdoctor.core.folds import Split, make_folds, thin
 from fitdoctor.core.job import Job, Trial
 from fitdoctor.study.runner import Runner
 from fitdoctor.study.sample import Sample
@@ -23,8 +23,12 @@ class Candidate:
 
     recipe: Any
     trials: list[Trial[Any]]
-    predictions: Floats  # out of fold, in the order of `Lab.sample.rows`
     error: float  # infinite if any fold diverged
+
+    @property
+    def predictions(self) -> Floats:
+        """Out of fold, in the order of `Lab.sample.rows`."""
+        return np.concatenate([trial.predictions for trial in self.trials])
 
     @property
     def diverged(self) -> bool:
@@ -105,6 +109,10 @@ class Lab:
         trials = iter(self.runner.run(jobs))
         return [self.gather(recipe, [next(trials) for _ in splits]) for recipe, splits in plans]
 
+    def thinned(self, fold: Split, parts: int) -> Split:
+        """The fold with one of so many parts of its training rows."""
+        return Split(thin(self.data, fold.train, parts, self.seed), fold.score)
+
     def loss(self, candidate: Candidate) -> float:
         return self.sample.measure(candidate.predictions, self.trainer.loss).value
 
@@ -117,4 +125,4 @@ class Lab:
     def gather(self, recipe: Any, trials: list[Trial[Any]]) -> Candidate:
         predictions = np.concatenate([trial.predictions for trial in trials])
         error = finite(self.sample.measure(predictions).value)
-        return Candidate(recipe, trials, predictions, np.inf if error is None else error)
+        return Candidate(recipe, trials, np.inf if error is None else error)

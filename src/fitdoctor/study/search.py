@@ -1,7 +1,7 @@
 """A race among strong recipes, steered by what the remedies showed."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fitdoctor.study.lab import Candidate
 from fitdoctor.study.plan import Plan
 
 _RECORD_FROM_ROWS = 1000
+_MOST_RACE_ROWS = 60_000
 
 
 @dataclass
@@ -32,7 +33,10 @@ class Search:
     def scout(self) -> None:
         """A linear model and one network, so that even a short budget returns a good model."""
         with suppress(OutOfTime):
-            self._finish([linear_models(self.plan.patient)[0], self._entrants()[0]])
+            patient = self.plan.patient
+            # With more inputs than rows, only the lasso has a chance.
+            linear = linear_models(patient)[-1 if patient.inputs > patient.rows else 0]
+            self._finish([linear, self._entrants()[0]])
 
     def run(self, underfit: bool, helpful: list[Dose]) -> None:
         """`helpful` holds the doses that helped the start."""
@@ -53,8 +57,7 @@ class Search:
 
     def _ranked(self, recipes: list[Recipe]) -> list[Recipe]:
         """By weight in the blend on the race's folds, and then by error alone."""
-        raced = self.plan.lab.evaluate(recipes, self.plan.race_folds, record=self._record)
-        raced = [each for each in raced if not each.diverged]
+        raced = [each for each in self._raced(recipes) if not each.diverged]
         if not raced:
             return recipes
         places = np.arange(len(raced[0].predictions))
@@ -65,6 +68,16 @@ class Search:
         ]
         order = np.lexsort(np.array([errors, -choice.weights]))
         return [recipe for index in order if (recipe := raced[index].recipe)]
+
+    def _raced(self, recipes: list[Recipe]) -> list[Candidate]:
+        """On a large table, each trains on a part of the rows, for a fraction of its steps."""
+        lab, patient = self.plan.lab, self.plan.patient
+        if (parts := patient.rows // _MOST_RACE_ROWS) < 2:
+            return lab.evaluate(recipes, self.plan.race_folds, record=self._record)
+        splits = [lab.thinned(fold, parts) for fold in lab.folds[: self.plan.race_folds]]
+        plans = [(patient.lengthened(recipe, parts**0.4), splits) for recipe in recipes]
+        pairs = zip(lab.evaluate_on(plans), recipes, strict=True)
+        return [replace(candidate, recipe=recipe) for candidate, recipe in pairs]
 
     def _finish(self, recipes: list[Recipe]) -> None:
         for batch in self.plan.lab.runner.batches(recipes):
