@@ -1,16 +1,19 @@
 import re
+import runpy
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from fitdoctor import Recipe
-from fitdoctor.diagnosis import thresholds
+from fitdoctor.diagnosis import layer_thresholds, run_thresholds, thresholds
+from fitdoctor.diagnosis.glossary import FINDINGS
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
 
@@ -27,9 +30,29 @@ def test_examples_run(code, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-def test_documented_thresholds_are_the_real_ones():
-    documented = {k: float(v) for k, v in table_cells("verdicts.md").items() if k.isupper()}
-    assert documented == {k: v for k, v in vars(thresholds).items() if k.isupper()}
+def test_the_reference_is_as_the_code_generates_it():
+    generated = "\n".join(runpy.run_path(ROOT / "docs" / "reference.py")["sections"]())
+    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == generated, "Run `make docs`."
+
+
+def test_the_reference_has_every_threshold_and_finding():
+    modules = thresholds, run_thresholds, layer_thresholds
+    names = {name for module in modules for name in vars(module) if name.isupper()}
+    assert names <= table_cells("reference.md").keys()
+    files = [path for path in ROOT.glob("src/**/*.py") if path.name != "glossary.py"]
+    source = "".join(path.read_text("utf-8") for path in files)
+    documented = {code for group in FINDINGS.values() for code in group}
+    assert set(re.findall(r'[fF]inding\(\s*"([a-z-]+)"', source)) <= documented
+    assert [code for code in documented if f'"{code}"' not in source] == []
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_documented_recipe_defaults_are_the_real_ones():

@@ -1,6 +1,7 @@
 """The headline score, and the options that decide which rows it comes from."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,15 @@ from planted import blobs, dataset, frame, linear
 
 import fitdoctor
 from fitdoctor import InputError, Recipe
+from fitdoctor.core.job import Trial
 from fitdoctor.core.metrics import find_metric, softmax
 from fitdoctor.study.blending import choose, cross_fit, fit_sharpness
-from fitdoctor.study.lab import Candidate, Sample
-
-
-class Fitted:
-    def __init__(self, train_error):
-        self.train_error = train_error
+from fitdoctor.study.lab import Candidate
+from fitdoctor.study.sample import Sample
 
 
 def candidate(predictions, train_error=0.0):
-    return Candidate(None, [Fitted(train_error)], predictions, 0.0)
+    return Candidate(None, [Trial(None, predictions, train_error)], 0.0)
 
 
 def sample_of(y, classes=0, metric=None):
@@ -35,7 +33,11 @@ def test_choosing_among_equal_candidates_earns_no_credit():
         sample = sample_of(rng.normal(size=150))
         pool = [candidate(rng.normal(size=(150, 1))) for _ in range(200)]
         naive.append(min(sample.measure(each.predictions).value for each in pool))
-        fair.append(sample.measure(cross_fit(sample, pool, None)[1]).value)
+        fair.append(
+            sample.measure(
+                cross_fit(sample, pool, partial(choose, sample, pool, start=None))[1]
+            ).value
+        )
     assert np.mean(naive) < 0.9 * np.sqrt(2)
     assert np.mean(fair) == pytest.approx(np.sqrt(2), rel=0.03)
 

@@ -23,7 +23,7 @@ class EstimatorPatient(OwnPatient):
 
     @property
     def remedies(self) -> Sequence[Remedy]:
-        return _REMEDIES
+        return REMEDIES
 
     def lengthened(self, recipe: Any, factor: float) -> Any:
         return recipe
@@ -64,7 +64,7 @@ def _own(remedy: str, detail: str = "") -> Remedy:
     return Remedy(remedy, partial(EstimatorPatient.turns, remedy=remedy), obstacle, detail)
 
 
-_REMEDIES = (
+REMEDIES = (
     _own("capacity"),
     _own("weight-decay", "Here it is the estimator's L2 penalty; a lower C is a stronger one."),
     _own("l1"),

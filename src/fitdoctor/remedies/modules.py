@@ -46,7 +46,7 @@ class ModulePatient(OwnPatient):
 
     @property
     def remedies(self) -> Sequence[Remedy]:
-        return _REMEDIES
+        return REMEDIES
 
     @property
     def steps(self) -> int:
@@ -154,7 +154,7 @@ def _unless(fact: str, reason: str) -> Any:
     return lambda patient: None if getattr(patient, fact) else reason
 
 
-_REMEDIES = (
+REMEDIES = (
     Remedy("capacity", _capacity, detail="To try other sizes, name the factory's arguments."),
     Remedy("weight-decay", lambda p: decays(p, p.steps, 1, 0.1, 4), detail=DECOUPLED),
     EARLY_STOPPING,

@@ -45,7 +45,7 @@ class NetworkPatient(Patient):
 
     @property
     def remedies(self) -> Sequence[Remedy]:
-        return _REMEDIES
+        return REMEDIES
 
     @property
     def steps(self) -> int:
@@ -102,7 +102,7 @@ def _needs_hidden_layers(patient: NetworkPatient) -> str | None:
     return None if patient.start.hidden else "A linear model has no hidden units."
 
 
-_REMEDIES = (
+REMEDIES = (
     Remedy("capacity", _capacity),
     Remedy("weight-decay", lambda p: decays(p, p.steps, 4, 1, 16), detail=DECOUPLED),
     EARLY_STOPPING,
