@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -53,8 +54,16 @@ def imported(result):
 def test_help_imports_no_numeric_library():
     result = command("--help", flags=["-X", "importtime"])
     assert "predict" in result.stdout
+    assert "..." not in result.stdout.partition("Commands:")[2]
     assert "typer" in imported(result)
     assert not imported(result) & {"numpy", "pandas", "numba", "scipy", "sklearn", "pyarrow"}
+
+
+@pytest.mark.parametrize("verb", ["fit", "predict", "evaluate", "export", "demo", "lesson"])
+def test_help_names_values_and_shows_none_for_a_flag(verb, call):
+    status, out, _ = call(verb, "--help")
+    assert status == 0
+    assert not re.search("<(bool|str|int|float)>", out.partition("Options:")[2] or pytest.fail(out))
 
 
 def test_fit_then_predict_without_pytorch(tmp_path):
@@ -193,6 +202,7 @@ def test_other_bad_input_exits_2(houses, tmp_path, call):
         "not a result folder": ["predict", tmp_path, path],
         "would overwrite the input": ["predict", result, path, "--out", path],
         "or the result": ["predict", result, path, "--out", result / "report.json"],
+        "would not open as .xlsx": ["predict", result, path, "--out", tmp_path / "p.xlsx"],
         "is a file": ["fit", path, "--target", "price", "--out", path / "result"],
     }.items():
         status, _, error = call(*arguments)

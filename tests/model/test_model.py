@@ -53,3 +53,12 @@ def test_predictions_are_written_so_that_they_read_back_exactly():
     text = io.StringIO(to_csv(frame[:1]) + to_csv(frame[1:], header=False))
     back = pd.read_csv(text, dtype={"id": "Int64"})
     pd.testing.assert_frame_equal(back, frame.astype({"id": "Int64"}), check_exact=True)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_numbers_are_spelled_as_pandas_spells_them(dtype):
+    random = np.random.default_rng(0)
+    spread = random.normal(size=2000) * 10.0 ** random.integers(-12, 20, 2000)
+    values = np.array([1, 0, -0.0, 1e-4, 1e-5, 1e15, 1e16, np.nan, np.inf, *spread], dtype)
+    frame = pd.DataFrame({"p": values, "half": np.full_like(values, 0.5), "n": range(len(values))})
+    assert to_csv(frame) == frame.to_csv(index=False, lineterminator="\n")

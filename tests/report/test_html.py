@@ -39,6 +39,7 @@ def test_the_header_holds_the_verdict_both_errors_and_the_next_step():
         "With 704 rows it may be about 53.6 (80% interval 51.2 to 55.3)",
         "At epoch 100 the gradient's size was 0.04755 in layer 1, nearest the input",
         "血压 kept in 80% of folds +5.9",
+        "A row's number is its line in a text file",
         "119 310 122.4 0.8 The first 20 of 25 are shown; the full list is in suspects.csv",
         "patient looks like an id",
         "Cross-fitted.",

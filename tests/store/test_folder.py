@@ -69,6 +69,8 @@ def test_a_save_that_fails_at_any_step_leaves_a_whole_result(
     [
         ("model-*", lambda content: content[:-9] + b"x" * 9, "not as it was saved"),
         ("report.json", lambda content: content[:200], "damaged"),
+        ("report.json", lambda _: b'{"a":' + b"[" * 100_000, "damaged"),
+        ("report.json", lambda c: c.replace(b'_id": "', b'_id": "' + b"a" * 300), "damaged"),
         ("report.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "newer"),
     ],
 )

@@ -5,7 +5,8 @@ import pytest
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
-from fitdoctor.tables.prepare import labelled_rows, prepare
+from fitdoctor.tables.labelled import labelled_rows
+from fitdoctor.tables.prepare import prepare
 from fitdoctor.tables.target import Target
 
 

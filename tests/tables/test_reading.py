@@ -116,9 +116,13 @@ def test_encodings(write, monkeypatch):
     assert read_table(path, Reading(encoding="cp1251")).verbatim("город").tolist() == ["Омск"]
     with pytest.raises(InputError, match=r"not utf-8 text.*--encoding"):
         read_table(path, Reading(encoding="utf-8"))
+    late = "city,y\n" + "Rome,1\n" * 99 + "Zürich,2\n"
+    assert read_table(write(late.encode("cp1252"))).verbatim("city").iloc[-1] == "Zürich"
     monkeypatch.setattr(delimited, "_SAMPLE_SIZE", 100)
-    late = write(("city,y\n" + "Rome,1\n" * 99 + "Zürich,2\n").encode("cp1252"))
-    assert read_table(late).verbatim("city").iloc[-1] == "Zürich"
+    for text in (late, "city,y\n" + "ü" * 99 + ",1\nZürich,2\n"):  # the second is cut in a letter
+        assert read_table(write(text)).verbatim("city").iloc[-1] == "Zürich"
+    with pytest.raises(InputError, match="--encoding"):
+        read_table(write(late.encode("cp1252")))
 
 
 @pytest.mark.parametrize("option", ["dates", "decimal", "encoding"])

@@ -21,6 +21,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # the boxed help shows a flag as if it took a value
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 

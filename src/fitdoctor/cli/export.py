@@ -23,14 +23,17 @@ _HOW_TO_RUN = {
 
 def export(
     folder: Folder,
-    to: Annotated[Form, Option(case_sensitive=False, help="An ONNX file, or PyTorch source.")],
+    to: Annotated[
+        Form,
+        Option(metavar="onnx|torch", case_sensitive=False, help="An ONNX file, or PyTorch source."),
+    ],
     out: Annotated[
         str | None,
         Option(metavar="PATH", help="By default DIR/model.onnx, or the folder DIR/model_torch."),
     ] = None,
     single: Single = False,
 ) -> None:
-    """Write a saved model, preprocessing included, in a form that runs without fitdoctor."""
+    """Export a saved model to run without fitdoctor. Preprocessing is included."""
     from fitdoctor.export import to_onnx, to_torch
 
     write, ending = (to_onnx, ".onnx") if to is Form.onnx else (to_torch, "_torch")

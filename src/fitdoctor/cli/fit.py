@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import fitdoctor
-from fitdoctor.cli.reading import Dates, Decimal, Encoding, Sheet
-from fitdoctor.cli.shared import Json, Out, Table, column, deliver
+from fitdoctor.cli.shared import Dates, Decimal, Encoding, Json, Out, Sheet, Table, column, deliver
 
 
 def fit(
@@ -17,10 +16,15 @@ def fit(
     time: Annotated[str | None, column("Train on earlier rows, score on later ones.")] = None,
     ignore: Annotated[list[str] | None, column("Leave it out. May be repeated.")] = None,
     weight: Annotated[str | None, column("Weight the rows by it.")] = None,
-    task: Annotated[str | None, Option(help="regression or classification.")] = None,
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="regression or classification.")
+    ] = None,
     metric: Annotated[
         str | None,
-        Option(help="rmse, mse, mae, r2; log_loss, accuracy, balanced_accuracy, auc, brier."),
+        Option(
+            metavar="NAME",
+            help="rmse, mse, mae, r2; log_loss, accuracy, balanced_accuracy, auc, brier.",
+        ),
     ] = None,
     test: Annotated[
         str | None, Option(metavar="TABLE", help="Held-out rows for the headline score.")
@@ -29,13 +33,17 @@ def fit(
         str | None,
         Option(metavar="RECIPE", help='The model to diagnose, as "hidden=(256, 256), epochs=50".'),
     ] = None,
-    effort: Annotated[str, Option(help="quick, normal or thorough.")] = "normal",
+    effort: Annotated[str, Option(metavar="LEVEL", help="quick, normal or thorough.")] = "normal",
     budget: Annotated[
         float | None, Option(metavar="SECONDS", help="Return the best model found by then.")
     ] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same result.")] = 0,
-    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None,
-    device: Annotated[str, Option(help="Where networks train: cpu, or cuda.")] = "cpu",
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same result.")] = 0,
+    threads: Annotated[
+        int | None, Option(metavar="N", help="By default, one for each core.")
+    ] = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="Where networks train: cpu, or cuda.")
+    ] = "cpu",
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
     ] = None,
@@ -46,7 +54,7 @@ def fit(
     sheet: Sheet = None,
     encoding: Encoding = None,
 ) -> None:
-    """Diagnose a network on a table, try the remedies, and save the treated model."""
+    """Diagnose and treat a network on a table. Saves the report and the treated model."""
     report = fitdoctor.fit(
         table,
         target,

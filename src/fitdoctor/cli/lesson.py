@@ -15,11 +15,13 @@ def _knob(name: str) -> models.OptionInfo:
         for key, topic in TOPICS.items()
         if name in topic.knobs
     ]
-    return Option(help=" ".join(f"In {use}" for use in uses))
+    return Option(metavar="N", help=" ".join(f"In {use}" for use in uses))
 
 
 def lesson(
-    name: Annotated[str | None, Argument(help="Without one, the lessons are listed.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="Without one, the lessons are listed.")
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write the page.")] = Path(
         "fitdoctor-lessons"
     ),
@@ -28,9 +30,9 @@ def lesson(
     penalty: Annotated[float | None, _knob("penalty")] = None,
     rate: Annotated[float | None, _knob("rate")] = None,
     layers: Annotated[int | None, _knob("layers")] = None,
-    seed: Annotated[int | None, Option(help="Draw other random data.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Draw other random data.")] = None,
 ) -> None:
-    """Run a classic experiment on overfitting or gradients, and write its page."""
+    """Run a classic experiment on overfitting or gradients. Writes a page with pictures."""
     from rich.console import Console
 
     from fitdoctor.store.folder import check_writable, replace_file

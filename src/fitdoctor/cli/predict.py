@@ -9,8 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fitdoctor.cli.reading import Dates, Decimal, Encoding, Sheet
-from fitdoctor.cli.shared import Folder, Json, Single, Table, column, note, saved_model
+from fitdoctor.cli.shared import (
+    Dates,
+    Decimal,
+    Encoding,
+    Folder,
+    Json,
+    Sheet,
+    Single,
+    Table,
+    column,
+    note,
+    saved_model,
+)
 from fitdoctor.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +35,9 @@ def predict(
     folder: Folder,
     table: Table,
     keep: Annotated[list[str] | None, column("Copy it to the output. May be repeated.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write here, not to stdout.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV file, in place of stdout.")
+    ] = None,
     single: Single = False,
     dates: Dates = None,
     decimal: Decimal = None,
@@ -35,15 +48,11 @@ def predict(
     model = _load(folder, single)
     from fitdoctor.report.spreadsheet import to_csv
     from fitdoctor.report.wording import dropped_subject
-    from fitdoctor.store.folder import replace_file, result_files
+    from fitdoctor.store.folder import replace_file
     from fitdoctor.tables.parallel import in_order
 
-    source = Path(os.path.expanduser(table))  # noqa: PTH111 (as the reader does)
-    precious = filter(Path.exists, [source, *result_files(folder)])
-    if out and out.exists() and any(map(out.samefile, precious)):
-        raise InputError(
-            f"--out {out} would overwrite the input or the result. Choose another file."
-        )
+    if out:
+        _check_output(out, table, folder)
     blocks = model.predict_blocks(
         table, keep or (), dates=dates, decimal=decimal, sheet=sheet, encoding=encoding
     )
@@ -63,6 +72,22 @@ def predict(
         note(f"Skipped {dropped_subject(part)}: {part.reason}")
     if out:
         note(f"Wrote {rows:,} predictions to {out}")
+
+
+def _check_output(out: Path, table: str, folder: Path) -> None:
+    from fitdoctor.store.folder import result_files
+
+    source = Path(os.path.expanduser(table))  # noqa: PTH111 (as the reader does)
+    precious = filter(Path.exists, [source, *result_files(folder)])
+    if out.exists() and any(map(out.samefile, precious)):
+        raise InputError(
+            f"--out {out} would overwrite the input or the result. Choose another file."
+        )
+    if out.suffix.lower() in (".xlsx", ".parquet", ".gz"):
+        raise InputError(
+            f"Predictions are plain CSV, which would not open as {out.suffix}. "
+            "Give --out a name that ends in .csv."
+        )
 
 
 def _load(folder: Path, single: bool) -> "Model":

@@ -14,11 +14,23 @@ if TYPE_CHECKING:
     from fitdoctor import Model, Report
 
 # Text, not Path, so that messages quote the name as it was typed.
-Table = Annotated[str, Argument(help="A CSV, TSV, Parquet or Excel file.")]
+Table = Annotated[str, Argument(metavar="TABLE", help="A CSV, TSV, Parquet or Excel file.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `fit` wrote.")]
 Out = Annotated[Path, Option(metavar="DIR", help="Where to save. An earlier result there is kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of the summary.")]
 Single = Annotated[bool, Option("--single", help="Use the best single network, not the blend.")]
+
+# What a table file may leave open. Each is a field of `Reading`.
+Dates = Annotated[
+    str | None, Option(metavar="ORDER", help="day-first or month-first, for 01/02/2024.")
+]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="point or comma, for 1.234 and 1,234.")]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="Of an Excel file. By default the largest.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Such as cp1251. By default it is detected.")
+]
 
 
 def column(help: str) -> typer.models.OptionInfo:

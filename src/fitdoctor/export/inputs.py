@@ -6,7 +6,8 @@ import numpy as np
 
 from fitdoctor.engines.kernel import layout
 from fitdoctor.engines.network import Network
-from fitdoctor.tables.cells import NO, NO_VALUE, YES, is_boolean
+from fitdoctor.tables.cells import NO_VALUE
+from fitdoctor.tables.labels import codes_by_key
 from fitdoctor.tables.schema import LIMIT, Field, Schema
 
 
@@ -37,16 +38,13 @@ def inputs_of(schema: Schema) -> Inputs:
 
 
 def _column(field: Field) -> Column:
-    codes = {key: code for code, key in enumerate(field.labels)}
-    if is_boolean(field.labels):
-        codes = {word: code for key, code in codes.items() for word in (YES if key in YES else NO)}
     written = field.spelling
     return Column(
         field.name,
         field.type,
         field.origins,
         field.units,
-        codes,
+        codes_by_key(field.labels),
         field.parts,
         written.decimal,
         written.day_first,

@@ -11,8 +11,8 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
 from fitdoctor.core.metrics import METRICS
 from fitdoctor.model.ensemble import Ensemble
+from fitdoctor.tables.labelled import labelled_rows
 from fitdoctor.tables.parallel import in_order
-from fitdoctor.tables.prepare import labelled_rows
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.reading import Reading
 from fitdoctor.tables.schema import Schema

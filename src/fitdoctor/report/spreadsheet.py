@@ -20,11 +20,19 @@ def to_csv(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def _cells(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
-        return pa.array(column.to_numpy(), from_pandas=True).cast(pa.string())
+    if column.dtype == np.float64:
+        return _floats(column.to_numpy())
     text = pa.chunked_array(pa.array(column.astype("str"))).cast(pa.string()).combine_chunks()
     matches = pc.match_substring_regex
     formula = pc.and_not(matches(text, _FORMULA), matches(text, _NUMBER))
     text = pc.if_else(formula, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(matches(text, r'[",\r\n]'), quoted, text)
+
+
+def _floats(values: np.ndarray) -> pa.Array:
+    """As Python spells them. Arrow is faster, but spells whole, tiny and huge ones otherwise."""
+    text, size = pa.array(values, from_pandas=True).cast(pa.string()), np.abs(values)
+    unlike = (size == np.floor(size)) | (size < 1e-4) | (size >= 1e10)
+    spelled = pa.array(map(repr, values[unlike].tolist()), pa.string())
+    return pc.replace_with_mask(text, unlike, spelled)

@@ -142,7 +142,16 @@ def read(folder: Path) -> tuple[Evidence, "Model | None", bytes | None]:
         return evidence, model_file.from_bytes(content), None
     except InputError:
         raise
-    except (ValueError, KeyError, FileNotFoundError, SafetensorError, msgspec.DecodeError) as error:
+    except PermissionError as error:
+        raise InputError(f"Cannot read the result in {folder}: {error}.") from error
+    except (
+        ValueError,
+        KeyError,
+        OSError,
+        RecursionError,
+        SafetensorError,
+        msgspec.DecodeError,
+    ) as error:
         raise InputError(
             f"The result in {folder} is damaged ({error}). Restore it from a copy, or fit again."
         ) from error

@@ -1,6 +1,5 @@
 """One column read as numbers, dates or labels. Text is parsed once per distinct value."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +14,9 @@ from fitdoctor.core.arrays import Flags, Floats, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Dropped
 from fitdoctor.tables.dates import parse_dates, to_seconds
+from fitdoctor.tables.labels import codes_by_key, label_key, shortest
 from fitdoctor.tables.numerals import CODE, common_unit, lead, matches, parse_numbers
-from fitdoctor.tables.table import Table, fold, is_compact, listing
+from fitdoctor.tables.table import Table, is_compact, listing
 
 Kind = Literal["number", "date"]
 
@@ -24,7 +24,6 @@ NO_LABEL = r"(?i)^(|\?|n/a|nan|null|<na>|#n/a|#(div/0|value|ref|num|null)!|#name
 # Among labels these can be meant: Namibia, no garage, the negative class.
 NO_VALUE = NO_LABEL + r"|^(na|n\.a\.?|nat|none|nil|missing|\\n|[-–—.]+|[-+]?(inf|infinity|∞))$"
 _SIMPLE = ("string", "boolean", "categorical")
-YES, NO = ("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0")
 
 
 @dataclass(frozen=True)
@@ -98,11 +97,8 @@ class Cells:
 
     def label_codes(self, keys: Sequence[str]) -> Floats:
         """For each row, the index of its label among `keys`; NaN if it is none of them."""
-        index = {key: code for code, key in enumerate(keys)}
-        if is_boolean(keys):
-            index = {word: index[key] for key in keys for word in (YES if key in YES else NO)}
-        # A category that a dataframe held as 1.5 may be 1.50 in a file.
-        codes = [index[k] if k in index else index.get(_shortest(k), np.nan) for k in self.keys]
+        index = codes_by_key(keys)
+        codes = [index[k] if k in index else index.get(shortest(k), np.nan) for k in self.keys]
         return self.per_row(np.array(codes, dtype=np.float64))
 
     def per_row(self, values: Floats) -> Floats:
@@ -269,20 +265,3 @@ class Cells:
             f"(first on {self.table.where(int(self.rows_with(strays).argmax()))})"
         )
         return (Dropped(reason),)
-
-
-def label_key(text: str) -> str:
-    """The same key for all spellings of a label: " Red" and "red"; "01", 1 and 1.0."""
-    key = fold(text)
-    key = key.rstrip(".") or key
-    if number := re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0*)?", key):
-        return number[1] + number[2]
-    return key
-
-
-def _shortest(key: str) -> str:
-    return re.sub(r"^(-?\d+)[.,](\d*?)0*$", r"\1.\2", key)
-
-
-def is_boolean(keys: Sequence[str]) -> bool:
-    return len(keys) == 2 and any(k in YES for k in keys) and any(k in NO for k in keys)

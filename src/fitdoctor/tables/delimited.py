@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from typing import TextIO
 
 import chardet
@@ -29,7 +28,7 @@ ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
 QUOTED = re.compile(r'(?<![^\t;|,\r\n])"(?:[^"]++|"")*+"(?![^\t;|,\r\n])')
 BLOCK_SIZE = 1 << 22  # in characters
 COLUMN_SIZE = 1 << 11  # of a block at least, as each column costs time of its own
-_SAMPLE_SIZE = 1 << 22
+_SAMPLE_SIZE = 1 << 25
 _HEAD_SIZE, _FEWEST_HEAD_LINES = 1 << 20, 20
 
 
@@ -57,9 +56,7 @@ def read_delimited(file: File, reading: Reading) -> Grid:
 
 def _encoding(file: File) -> str:
     with file.open() as stream:
-        first = stream.read(_SAMPLE_SIZE)
-        stretches = chain([first], iter(partial(stream.read, _SAMPLE_SIZE), b""))
-        sample = next((stretch for stretch in stretches if not stretch.isascii()), first)
+        sample = stream.read(_SAMPLE_SIZE + 1)  # one more, or a cut character would count as bad
     found = chardet.detect(
         sample, max_bytes=_SAMPLE_SIZE, include_encodings=ENCODINGS, no_match_encoding=None
     )
@@ -68,7 +65,7 @@ def _encoding(file: File) -> str:
             f"{file} is not a text table. Save it as UTF-8 CSV, Parquet or .xlsx, "
             "or name its --encoding."
         )
-    return found["encoding"]
+    return found["encoding"].replace("ascii", "utf-8")  # the rest of the file may be more
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fitdoctor.tables.cells import NO, NO_LABEL, PLAIN, YES, Cells, Spelling
+from fitdoctor.tables.cells import NO_LABEL, PLAIN, Cells, Spelling
 from fitdoctor.tables.infer import Profile
+from fitdoctor.tables.labels import NO, YES
 from fitdoctor.tables.numerals import matches
 from fitdoctor.tables.table import Table
 

@@ -9,8 +9,9 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import LIKE_AN_ID, Column, Dropped
-from fitdoctor.tables.cells import Cells, Parsed, Spelling, is_boolean
+from fitdoctor.tables.cells import Cells, Parsed, Spelling
 from fitdoctor.tables.dates import PARTS, date_slots, from_serials
+from fitdoctor.tables.labels import is_boolean
 from fitdoctor.tables.limits import MAX_LEVELS
 from fitdoctor.tables.parallel import in_order
 from fitdoctor.tables.schema import Field
@@ -40,9 +41,7 @@ class Profile:
     column: Column
     field: Field | None = None
     reason: str = ""  # why the column should be dropped
-    values: Floats | None = (
-        None  # as `Field.read` gives them, kept where parsing again would be slow
-    )
+    values: Floats | None = None  # from `Field.read`, kept where parsing again would be slow
     notes: tuple[Dropped, ...] = ()
 
 

@@ -2,27 +2,24 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fitdoctor.core.arrays import Flags, Floats, Ints
+from fitdoctor.core.arrays import Flags, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Column, DataSummary, Dropped
-from fitdoctor.tables.cells import PLAIN, Cells
 from fitdoctor.tables.frames import FrameColumn, frame_columns, typed_frame
 from fitdoctor.tables.infer import COUNTER, DISTINCT, Profile, profile_columns
+from fitdoctor.tables.labelled import labelled_rows, scorable
 from fitdoctor.tables.limits import check_size
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.reading import UNTOLD, Reading
+from fitdoctor.tables.roles import assign_roles, read_groups, read_times, read_weights
 from fitdoctor.tables.schema import Schema
-from fitdoctor.tables.table import listing
 from fitdoctor.tables.target import Target, TargetColumn
-
-Role = Literal["target", "group", "time", "weight", "dropped"]
 
 MIN_ROWS = 10
 
@@ -48,7 +45,7 @@ class Prepared:
         """The rows of `labelled(source)`, with the columns of `frame`."""
         text = [c.name for c in self.frame_columns if c.kind not in ("number", "date")]
         table = read_table(source, self.reading, [*text, *self.target.text_columns])
-        rows, _, _ = _scorable(table, self.target, self.weight)
+        rows, _, _ = scorable(table, self.target, self.weight)
         return typed_frame(table.select(rows), self.frame_columns)
 
 
@@ -88,17 +85,17 @@ def _prepare(
     target = table.column(target)
     group, time, weight = (None if n is None else table.column(n) for n in (group, time, weight))
     ignored = {table.column(name) for name in ([ignore] if isinstance(ignore, str) else ignore)}
-    roles = _roles(target, group, time, weight, ignored)
+    roles = assign_roles(target, group, time, weight, ignored)
 
     labels = TargetColumn(table, target, task)
     dropped = [*table.skipped, *(labels.parsed.dropped if labels.parsed else ())]
     unusable = {"no target": ~labels.present}
     weights = times = None
     if weight is not None:
-        weights = _weights(table, weight, labels.present)
+        weights = read_weights(table, weight, labels.present)
         unusable["weight of zero"] = weights == 0
     if time is not None:
-        times = _times(table, time)
+        times = read_times(table, time)
         unusable["no time"] = np.isnan(times)
     rows = _usable_rows(unusable, dropped)
     fitted = labels.settle(rows)
@@ -119,7 +116,7 @@ def _prepare(
         y=fitted.encode(used),
         classes=len(fitted.classes),
         weights=None if weights is None else weights[rows],
-        groups=None if group is None else _groups(used, group),
+        groups=None if group is None else read_groups(used, group),
         times=None if times is None else times[rows],
         time_column=time,
     )
@@ -161,65 +158,9 @@ def _prepare(
     )
 
 
-def labelled_rows(
-    source: object,
-    schema: Schema,
-    target: Target,
-    weight: str | None = None,
-    reading: Reading = UNTOLD,
-) -> Dataset:
-    """The rows that have a target. They are weighted if the table has the weight column."""
-    table = read_table(source, reading, schema.text_columns + target.text_columns)
-    rows, y, weights = _scorable(table, target, weight)
-    if not rows.any():
-        raise InputError(f"The table has no row to score: none has a usable {target.name!r}.")
-    return Dataset(
-        x=schema.matrix(table.select(rows)),
-        levels=schema.levels,
-        columns=schema.columns,
-        y=y[rows],
-        classes=len(target.classes),
-        weights=None if weights is None else weights[rows],
-    )
-
-
-def _scorable(
-    table: Table, target: Target, weight: str | None
-) -> tuple[Flags, Floats, Floats | None]:
-    y = target.encode(table)
-    rows = ~np.isnan(y)
-    weights = None
-    if weight is not None and (name := table.find(weight)) is not None:
-        weights = _weights(table, name, rows)
-        rows &= weights > 0
-    return rows, y, weights
-
-
 def _release() -> None:
     """Arrow keeps what it has freed, and nothing else can use that."""
     pa.default_memory_pool().release_unused()
-
-
-def _roles(
-    target: str, group: str | None, time: str | None, weight: str | None, ignored: set[str]
-) -> dict[str, Role]:
-    if target in ignored:
-        raise InputError(f"Column {target!r} is the target, so it cannot be ignored.")
-    roles: dict[str, Role] = {}
-    named: dict[Role, str | None] = {
-        "target": target,
-        "group": group,
-        "time": time,
-        "weight": weight,
-    }
-    for role, name in named.items():
-        if name in roles:
-            raise InputError(f"Column {name!r} cannot be both the {roles[name]} and the {role}.")
-        if name is not None:
-            roles[name] = role
-    for name in ignored:
-        roles.setdefault(name, "dropped")
-    return roles
 
 
 def _usable_rows(unusable: dict[str, Flags], dropped: list[Dropped]) -> Flags:
@@ -252,36 +193,6 @@ def _choose_inputs(profiles: dict[str, Profile], time: str | None) -> Schema:
             f"The table has no usable input column.{reasons} Add a column that varies between rows."
         )
     return Schema(fields)
-
-
-def _weights(table: Table, name: str, needed: Flags) -> Floats:
-    weights = Cells(table, name).read("number", PLAIN)
-    if (faulty := needed & ~(weights >= 0)).any():
-        row = int(faulty.argmax())
-        problem = "missing" if np.isnan(weights[row]) else f"negative ({weights[row]:g})"
-        raise InputError(
-            f"Column {name!r}, {table.where(row)}: the weight is {problem}. "
-            "Give every row a weight of zero or more."
-        )
-    return weights
-
-
-def _times(table: Table, name: str) -> Floats:
-    cells = Cells(table, name)
-    if (parsed := cells.infer(force=True)) is None:
-        raise InputError(
-            f"The time column {name!r} must hold numbers or dates such as 2024-02-01, "
-            f"but holds {listing(cells.texts[:3].to_pylist())}."
-        )
-    return parsed.values
-
-
-def _groups(table: Table, name: str) -> Ints:
-    cells = Cells(table, name)
-    codes = cells.label_codes(sorted(set(cells.keys) - {""}))
-    alone = np.isnan(codes)
-    codes[alone] = -1 - np.arange(alone.sum())
-    return pd.factorize(codes)[0]
 
 
 def _describe(table: Table, name: str) -> Column:

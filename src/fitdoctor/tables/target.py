@@ -8,8 +8,9 @@ import pandas as pd
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.dataset import Task
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Parsed, Spelling, label_key
+from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Parsed, Spelling
 from fitdoctor.tables.infer import is_identifier, nearly_distinct
+from fitdoctor.tables.labels import label_key
 from fitdoctor.tables.limits import MAX_CLASSES
 from fitdoctor.tables.numerals import matches
 from fitdoctor.tables.read import Table, read_table
