@@ -47,6 +47,34 @@ def test_noise_on_a_plateau_is_seldom_overfitting():
     assert verdicts.count("overfit") <= 3
 
 
+def test_noise_in_the_training_loss_is_no_widening_gap():
+    runs = [(noisy(FALLING, 0.05, seed + 100), noisy(LEVEL, 0.05, seed)) for seed in range(100)]
+    assert [diagnose(*run).verdict for run in runs].count("overfit") <= 10
+
+
+def test_a_swing_counts_only_if_the_training_loss_shares_it():
+    swings = 1 + 0.06 * np.sin(2.2 * (T - 59) + np.pi / 2)
+    report = diagnose(FALLING * swings, (FALLING + 0.01) * swings)
+    assert report.verdict == "overfit" and "decay the rate" in report.evidence.next_step
+    assert diagnose(FALLING, (FALLING + 0.01) * swings).verdict == "good"
+
+
+def test_a_creeping_loss_has_not_levelled_off():
+    for (start, end), verdict in {(2.30, 2.28): "unknown", (5.0, 4.9): "good"}.items():
+        loss = np.linspace(start, end, 20)
+        evidence = diagnose(loss, loss + 0.002).evidence
+        assert evidence.verdict == verdict and "ten times higher" in evidence.next_step
+        assert "levelled" not in evidence.summary
+    settled = 2.25 + 0.05 * np.exp(-T / 6)
+    assert "levelled off" in diagnose(settled, settled).evidence.summary
+
+
+def test_wording_fits_a_log_of_one_reading_and_a_metric_at_its_best():
+    assert "one reading, 4.999" in diagnose([4.999]).evidence.summary
+    evidence = diagnose(FALLING, metrics={"mAP": ACCURACY}).evidence
+    assert "mAP ends at its best" in evidence.summary and "rows" not in evidence.next_step
+
+
 @pytest.mark.parametrize("epoch", [40, 59])
 def test_one_bad_epoch_is_not_overfitting(epoch):
     validation = noisy(LEVEL, 0.005) * np.where(epoch == T, 2, 1)

@@ -124,6 +124,21 @@ FILES = {
         5,
     ),
     "gpt.log": (lines("step {s}: train loss {t}, val loss {v}\niter {s}: loss 9.0, time 3ms"), 50),
+    "quickstart.log": (
+        lines("Epoch {e}\n---\nloss: {t}  [64/600]\nTest Error: \n Accuracy: 8%, Avg loss: {v}\n"),
+        5,
+    ),
+    "timm.log": (
+        lines(
+            "Train: {e} [ 99/99 (100%)]  Loss: 9.0 ({t})\n"
+            "Test: [  0/9]  Loss:   7.0 ( 7.0)\nTest: [  9/9]  Loss:   8.0 ( {v})"
+        ),
+        5,
+    ),
+    "xgboost.log": (lines("[{e}]\ttrain-rmse:{t}\teval-rmse:{v}"), 5),
+    "eval-sets.log": (lines("[{e}]\tvalidation_0-logloss:{t}\tvalidation_1-logloss:{v}"), 5),
+    "lightgbm.log": (lines("[{s}]\ttraining's l2: {t}\tvalid_1's l2: {v}"), 50),
+    "per-batch.json": (json.dumps({"loss": sorted(TRAIN * 3)[::-1], "val_loss": VALIDATION}), 4),
     "fastai.txt": (
         "Loading\n"
         + lines("{e}     {t}    {v}   00:12\nSaved.", "epoch     train_loss  valid_loss  time"),

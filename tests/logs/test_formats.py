@@ -22,6 +22,15 @@ def test_every_way_to_write_a_run_gives_that_run(tmp_path, name):
     check(tmp_path, best_step)
 
 
+@pytest.mark.parametrize(
+    "score", ["Accuracy: 9000/10000 (90%)", "acc1: 90.0", "accs: 0.9", "accuracies: 0.9"]
+)
+def test_spellings_of_accuracy(tmp_path, score):
+    log = lines("Epoch {e} Train loss: {t}\nVal set: Average loss: {v}, " + score)
+    (report,) = diagnose_logs(write(tmp_path, "train.log", log))
+    assert report.history.mistakes == pytest.approx([0.1] * 12)
+
+
 def test_gzip_and_excel(tmp_path):
     import pandas as pd
 

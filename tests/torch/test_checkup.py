@@ -159,6 +159,12 @@ def test_a_head_that_does_not_suit_the_loss(head, loss, suited):
     assert found == ({} if head in suited else {"miswired-loss": "4"})
 
 
+def test_the_next_step_is_the_first_findings_advice():
+    model = nn.Sequential(nn.Linear(X.shape[1], 10), nn.Softmax(1))
+    report = checkup(model, (X, Y), F.cross_entropy)
+    assert report.evidence.next_step.startswith(report.findings[0].advice)
+
+
 def test_a_sigmoid_before_a_loss_that_has_one():
     model, batch = nn.Sequential(*mlp(outputs=1), nn.Sigmoid()), (X, X[:, 20:21].round())
     assert codes(model, batch, nn.BCEWithLogitsLoss()) == {"miswired-loss": "4"}

@@ -142,7 +142,7 @@ def judge_batch(layers: list[LayerReading], findings: list[Finding]) -> Evidence
     if findings:
         codes = listing([finding.code.replace("-", " ") for finding in findings], 4)
         summary += f". Found: {codes}, first at layer {findings[0].evidence['layer']!r}."
-        next_step = "Repair the first finding, and run the checkup again."
+        next_step = f"{findings[0].advice} Then run the checkup again."
     else:
         summary += ", and no fault showed. One batch cannot show how the model generalises."
         next_step = "Train it under fitdoctor.torch.watch, or study it with fitdoctor.torch.treat."

@@ -11,7 +11,7 @@ from fitdoctor.core.runs import Curve, MetricCurve, RunCurves
 from fitdoctor.diagnosis import run_thresholds as limit
 from fitdoctor.diagnosis import training
 from fitdoctor.diagnosis.run_history import as_shares
-from fitdoctor.diagnosis.run_shape import Shape, forecast_gain
+from fitdoctor.diagnosis.run_shape import Shape, is_improving
 from fitdoctor.diagnosis.thresholds import ACCURACY_KEPT, LARGE_GAP
 
 _CAUSES = "Steps that are too large are the usual cause."
@@ -51,7 +51,7 @@ def divergence(case: Case) -> Finding | None:
         return finding(train, int(failed.argmax()), "training loss", cause)
     if len(validation) and not np.isfinite(validation.values[-1]):
         last_good = np.flatnonzero(np.isfinite(validation.values)).max(initial=-1)
-        cause = f"{_CAUSES} Half precision and NaN in the validation rows are others."
+        cause = f"{_CAUSES} Half precision and NaN in the validation data are others."
         return finding(validation, last_good + 1, "validation loss", cause)
     if case.train and _ends_above_its_start(case, case.train):
         cause = f"It began at {train.values[0]:.3g}. {_CAUSES}"
@@ -111,7 +111,7 @@ def at_chance(case: Case) -> Finding | None:
             return finding(f"The model is no better than chance: {message}", chance)
     if validation is None or len(validation) < limit.FEWEST_READINGS:
         return None
-    if forecast_gain(validation, case.train) > limit.IMPROVING_GAIN:  # only passing that level
+    if is_improving(validation, case.train):  # only passing that level
         return None
     ends = [shape.end for shape in (validation, case.train) if shape]
     if classes in limit.CLASS_COUNTS and np.allclose([*ends, best or 0], guessing, limit.GUESSING):
@@ -157,7 +157,7 @@ def gap(case: Case) -> Finding | None:
     if not (train and validation):
         return None
     evidence = {"train": train.end, "validation": validation.end}
-    compare = "score some training rows in evaluation mode, with the validation loss."
+    compare = "score some training examples in evaluation mode, with the validation loss."
     if case.far_apart:
         return Finding(
             "large-gap",
@@ -190,7 +190,7 @@ def scatter(case: Case) -> Finding | None:
         f"The validation loss scatters by about {size if erratic else f'{validation.noise:.0%}'} "
         "from one reading to the next, so its lowest point is partly luck.",
         {"scatter": validation.noise},
-        "Lower or decay the learning rate, or validate on more rows."
+        "Lower or decay the learning rate, or validate on more examples."
         + " Check batch normalisation too: its running statistics may lag." * erratic,
     )
 

@@ -77,6 +77,14 @@ class Shape:
         usual = np.abs(moves[:-1]).max(initial=0)
         return len(moves) > 1 and moves[-1] > max(limit.LONE_JUMP * usual, limit.OVERFIT_RISE)
 
+    @property
+    def creeps(self) -> bool:
+        """Whether it has fallen little, and is not slowing down either."""
+        middle = self.smooth[len(self.smooth) // 2]
+        early, late = self.smooth[0] - middle, middle - self.smooth[-1]
+        steady = late > max(limit.STEADY * early, limit.SUSTAINED * self.error)
+        return steady and self.fall < limit.CREEP
+
     def slope(self, start: float, end: float) -> tuple[float, float]:
         """The fall per doubling of the run between two shares of it, and its standard error."""
         last = max(3, int(end * len(self)))
@@ -108,8 +116,28 @@ def pulls_away(train: Shape | None, validation: Shape) -> bool:
     """Whether the training loss is well below the validation loss, and the gap keeps widening."""
     if train is None or len(train) < limit.FEWEST_READINGS:
         return False
-    widening = train.slope(0.5, 1)[0] - max(0, validation.slope(0.5, 1)[0])
+    slope, error = train.slope(0.5, 1)
+    widening = slope - limit.LEEWAY * error - max(0, validation.slope(0.5, 1)[0])
     return validation.end > limit.APART * train.end and widening > limit.WIDENING
+
+
+def ends_on_a_swing(validation: Shape, train: Shape | None) -> bool:
+    """Whether the loss ends well above its lowest, in swings that the training loss shares.
+
+    Those are no accident of measuring: the last weights are truly worse than the best.
+    """
+    logs = validation.logs
+    if train is None or len(train) != len(logs) or len(logs) < 2 * limit.FEWEST_READINGS:
+        return False
+    if logs[-1] - logs.min() <= limit.OVERFIT_RISE or validation.ends_in_a_jump:
+        return False
+    own, shared = (np.diff(shape.logs[len(logs) // 2 :]) for shape in (validation, train))
+    return bool(own @ shared > limit.IN_STEP * math.sqrt((own @ own) * (shared @ shared)))
+
+
+def is_improving(validation: Shape, train: Shape | None) -> bool:
+    margin = limit.GAIN_MARGIN * validation.error
+    return forecast_gain(validation, train) > limit.IMPROVING_GAIN + margin
 
 
 def forecast_gain(validation: Shape, train: Shape | None) -> float:

@@ -9,18 +9,20 @@ SMOOTHING = 0.1  # the share of a curve that one average covers
 
 OVERFIT_RISE = 0.07  # of the last validation loss above its minimum
 SUSTAINED = 4  # standard errors by which the averaged validation loss must have risen too
-LIKELY = 1  # standard errors that will do for a large rise
+LIKELY = 3  # standard errors that will do for a large rise
 LARGE_RISE = 0.10  # of the averaged validation loss
 SLIGHT_RISE = 0.03  # of the averaged validation loss, which is a finding but not yet a verdict
 LONE_JUMP = 3  # times any recent move, beyond which the last reading is one bad epoch
 APART = 1.1  # validation over training loss, for a gap that counts as widening
 WIDENING = 0.02  # of that gap per doubling of the run
+IN_STEP = 0.5  # the correlation of the two losses' moves, above which a swing is the model's own
 LOST_SCORE = 0.05  # of a metric's best value, which shows overfitting where no loss was logged
 
-IMPROVING_GAIN = 0.055  # forecast from training as long again
+IMPROVING_GAIN = 0.05  # forecast from training as long again
+GAIN_MARGIN = 3  # standard errors of the averaged validation loss that the forecast must clear too
 RECENT = 0.2  # the share of a curve whose slope the forecast starts from
 SLOPE_ERROR = 0.008  # per doubling of the run, above which the whole second half counts for more
-LEEWAY = 2  # standard errors by which that may steepen the recent slope
+LEEWAY = 2  # standard errors by which a fitted slope may be off
 MOST_PACE = 2  # the most that a steepening training loss multiplies the forecast by
 
 RISEN = 0.002  # of the last training loss above the first, in a log of whole epochs
@@ -31,6 +33,9 @@ COLLAPSE = 2  # the last training loss over its lowest, in a collapse
 RELAPSE = 0.10  # of the training loss above its lowest, which is worth a finding
 
 LEARNED = 0.005  # the least fall in either loss that counts as learning
+CREEP = 0.05  # the most that a training loss falls in all, if it only creeps
+STEADY = 0.5  # of its fall in the first half, which a creeping loss repeats in the second
+BARELY_BETTER = 0.03  # below ln(classes), where a creeping loss has not yet left guessing behind
 NEAR_CHANCE = 0.05  # the share of the way from chance to a perfect score
 GUESSING = 0.006  # how near both losses must stay to ln(classes)
 CLASS_COUNTS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 100, 1000)  # tried where no accuracy confirms one

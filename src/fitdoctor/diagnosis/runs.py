@@ -12,13 +12,19 @@ from fitdoctor.diagnosis import run_findings as find
 from fitdoctor.diagnosis import run_thresholds as limit
 from fitdoctor.diagnosis.run_findings import Case
 from fitdoctor.diagnosis.run_history import history_of
-from fitdoctor.diagnosis.run_shape import Shape, forecast_gain, has_turned_up
+from fitdoctor.diagnosis.run_shape import (
+    Shape,
+    ends_on_a_swing,
+    forecast_gain,
+    has_turned_up,
+    is_improving,
+)
 
 Ruling = tuple[Verdict, str, str]  # with its summary and the next step
 
 _REGULARISE = "more data or augmentation, weight decay, dropout, or a smaller model."
 _LOG_VALIDATION = (
-    "Log the loss on held-out rows after each epoch, under a name such as val_loss, or say which "
+    "Log the loss on held-out data after each epoch, under a name such as val_loss, or say which "
     "series it is."
 )
 
@@ -77,7 +83,7 @@ def _unstable(case: Case, diverged: Finding) -> Ruling:
 
 def _at_chance(case: Case) -> Ruling:
     if case.far_apart and case.train and case.train.fall > limit.STILL_LEARNING:
-        summary = "The training loss falls, but on held-out rows the model only guesses."
+        summary = "The training loss falls, but on held-out data the model only guesses."
         return "no-signal", summary, "Check that the labels match their inputs in both sets."
     next_step = "Check the labels, the loss and the learning rate before you enlarge the model."
     return (
@@ -114,7 +120,11 @@ def _by_loss(case: Case, validation: Shape) -> Ruling:
     if validation.ends_in_a_jump:
         summary = f"The last reading jumps, and one bad reading is not a trend. {state}"
         return "unknown", summary, f"Keep the weights of {keep}, and see whether the loss returns."
-    if (gain := forecast_gain(validation, train)) > limit.IMPROVING_GAIN:
+    if ends_on_a_swing(validation, train):
+        summary = f"The run ends worse than it was: both losses swing up and down together. {state}"
+        return "overfit", summary, f"Keep the weights of {keep}. Then lower or decay the rate."
+    gain = forecast_gain(validation, train)
+    if is_improving(validation, train):
         summary = f"{state} Training as long again may lower it by roughly {gain:.0%}."
         return (
             "improving",
@@ -130,11 +140,28 @@ def _by_loss(case: Case, validation: Shape) -> Ruling:
             "learned, try a rate ten times higher, and check that gradients reach the weights."
         )
         return "unknown", summary, next_step
+    if train and train.creeps:
+        return _creeping(history.best_value, train, state)
     summary = f"The run has levelled off, with no clear sign of overfitting. {state}"
     next_step = f"Keep the weights of {keep}."
+    if gain > limit.IMPROVING_GAIN:
+        next_step += " Noise may hide a further gain from training for longer."
     if case.curves.target_loss is None:
         next_step += " Curves cannot show whether a larger model would do better: try one."
     return "good", summary, next_step
+
+
+def _creeping(best: float, train: Shape, state: str) -> Ruling:
+    summary = (
+        f"The training loss creeps down, by {-math.expm1(-train.fall):.1%} in all, so training as "
+        f"long again at this rate would change little. {state}"
+    )
+    next_step = "Try a learning rate ten times higher."
+    for classes in limit.CLASS_COUNTS:
+        if abs(best / math.log(classes) - 1) < limit.BARELY_BETTER:
+            summary += f" That is about the cross-entropy of guessing among {classes} classes."
+            return "unknown", summary, f"{next_step} Log a metric such as accuracy too."
+    return "good", summary, f"Unless you are fine-tuning, {next_step.lower()}"
 
 
 def _short_of_target(case: Case, best: float) -> Ruling | None:
@@ -149,14 +176,14 @@ def _short_of_target(case: Case, best: float) -> Ruling | None:
 
 def _by_metric(case: Case) -> Ruling:
     """With no validation loss, only a plain and lasting fall in a metric is a verdict."""
-    summary = "There is no validation loss, so nothing shows how the model does on unseen rows."
+    summary = "There is no validation loss, so nothing shows how the model does on unseen data."
     if metric := case.metric:
         steps, values = metric.curve.steps, metric.curve.values
         top = int(values.argmax() if metric.higher_is_better else values.argmin())
-        state = (
-            f"{metric.name} is best, {number(values[top])}, at {case.at(steps[top])} and ends at "
-            f"{number(values[-1])}."
-        )
+        best = f"{number(values[top])} at {case.at(steps[top])}"
+        state = f"{metric.name} ends at {number(values[-1])}; its best is {best}."
+        if values[top] == values[-1]:
+            state = f"{metric.name} ends at its best, {best}."
         shape = Shape(values)
         lost = shape.smooth.max() - shape.smooth[-1] if metric.higher_is_better else shape.rise
         sure = lost > max(-math.log1p(-limit.LOST_SCORE), limit.SURE * shape.error)
@@ -164,7 +191,9 @@ def _by_metric(case: Case) -> Ruling:
             stop = f"Stop at {case.at(steps[top])}, and keep those weights."
             return "overfit", state, f"{stop} Then try {_REGULARISE}"
         summary = f"There is no validation loss to judge the run by. {state}"
-    if case.train:
+    if case.train and len(case.train) == 1:
+        summary += f" The training loss has one reading, {number(case.train.end)}."
+    elif case.train:
         first, last = number(case.train.values[0]), number(case.train.end)
         summary += f" The training loss goes from {first} to {last}."
     return "unknown", summary, _LOG_VALIDATION

@@ -104,7 +104,9 @@ def _losses(log: Log, wanted: Wanted) -> Choice:
 
     train, validation = of("train", None), of("validation") or of("test")
     choice = Choice(train[:1], validation[:1])
-    if validation and names.qualifier(validation[0]):
+    if not train and (numbered := _numbered_sets(validation)):
+        choice = numbered
+    elif validation and names.qualifier(validation[0]):
         choice = _without_a_total(train, validation)
     if wanted.validation:
         choice = Choice(choice.train, _named_loss(log, wanted.validation))
@@ -118,6 +120,15 @@ def _losses(log: Log, wanted: Wanted) -> Choice:
         choice.notes.append(f"There is no total loss. Not used: {_listed(train[1:], 5)}.")
     choice.train = [name for name in choice.train if [name] != choice.validation]
     return choice
+
+
+def _numbered_sets(validation: list[str]) -> Choice | None:
+    """XGBoost calls every set validation_N. It stops on the last; training is usually the first."""
+    first = next((name for name in validation if name.startswith("validation_0-")), "")
+    pattern = rf"validation_[1-9]-{re.escape(first.partition('-')[2])}"
+    if not (later := [name for name in validation if re.fullmatch(pattern, name)]):
+        return None
+    return Choice([first], [max(later)], notes=[f"{first!r} was taken for the training loss."])
 
 
 def _preference(name: str) -> tuple[int, float, bool]:

@@ -10,12 +10,18 @@ from fitdoctor.logs.records import Record, from_records
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[0-9;]{1,12}m")  # a paste may lose the escape
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)"
-PRINTED_LOSS = re.compile(rf"loss\w{{0,30}}['\"]?(?: *[:=] *| +)'?{_NUMBER}", re.IGNORECASE)
+PRINTED_LOSS = re.compile(
+    rf"(?:loss\w{{0,30}}['\"]?(?: *[:=] *| +)'?|[- ](?:rmse|mae|l[12]): ?){_NUMBER}", re.IGNORECASE
+)
 
 _KERAS_EPOCH = re.compile(r"(?:^|\s)Epoch +(\d+)/\d+\s*$", re.IGNORECASE)
 _KERAS_PAIR = re.compile(rf" - ([\w./@ ]{{1,80}}): +({_NUMBER})", re.IGNORECASE)
 _KERAS_LINE = re.compile(r"\ds(?: [\w/]+)? - \w+: ", re.IGNORECASE)
 _PROGRESS = re.compile(r"\s*(\d+)/(\w+) ")
+
+_BATCH = re.compile(r"\[ *\d+/ *\d+\]")
+# Boosting libraries begin a line with "[12]", and timm with "Train: 12 [".
+_LEADING_COUNT = re.compile(r"^\[(?P<round>\d+)\]\t|\bTrain: (?P<epoch>\d+) \[")
 
 _ITEM = re.compile(
     rf"""
@@ -24,8 +30,9 @@ _ITEM = re.compile(
         ['"]?[ :=\[#']* (?P<count>\d+(?:\.\d+)?)
     | (?P<name>[a-z][\w/.@-]{{0,60}}+) ['"]?
         (?:[ ]*[:=][ ]* | (?:(?<=loss)|(?<=acc)|(?<=accuracy))[ ]+)
-        (?:tensor\(|')? (?P<value>{_NUMBER}) (?:[ ]\((?P<mean>{_NUMBER})\))?
-    | (?P<word>{"|".join(names.SPLITS)}|best)\b
+        (?:tensor\(|')? (?P<value>{_NUMBER})
+        (?:[ ]\([ ]*(?P<mean>{_NUMBER})\) | /(?P<of>[1-9]\d*))?
+    | (?P<word>{"|".join(names.SPLITS)}|best)(?:_\d+)?\b
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -87,10 +94,29 @@ def _keras(lines: list[str]) -> Iterator[Record]:
 
 
 def _any_loop(lines: list[str]) -> Iterator[Record]:
-    """A word such as "Val" holds for the rest of its line, and "best" for the next number."""
+    """Of a validation's progress lines, only the last has the mean over all its batches."""
+    held: Record = {}
+    for record, is_progress in _records(lines):
+        if held and not (is_progress and record.keys() == held.keys()):
+            yield held
+        held = record if is_progress else {}
+        if not is_progress:
+            yield record
+    if held:
+        yield held
+
+
+def _records(lines: list[str]) -> Iterator[tuple[Record, bool]]:
+    """A word such as "Val" holds for the rest of its line, and "best" for the next number.
+
+    As a heading that ends in a colon, it holds for the next line.
+    """
+    heading = ""
     for line in lines:
         record: Record = {}
-        split, best = "", False
+        split, best, running = heading, False, False
+        if count := _LEADING_COUNT.search(line):
+            record["step" if count["round"] else "epoch"] = count["round"] or count["epoch"]
         for item in _ITEM.finditer(line):
             word = (item["word"] or item["during"] or "").lower()
             if word == "best":
@@ -101,9 +127,17 @@ def _any_loop(lines: list[str]) -> Iterator[Record]:
                 record.setdefault(item["clock"].lower(), item["count"])
             elif name := item["name"]:
                 if not best:
-                    own = names.split_of(name)
-                    key = name if own or not split else f"{split} {name}"
-                    record.setdefault(key, item["mean"] or item["value"])
+                    key = name if names.split_of(name) or not split else f"{split} {name}"
+                    record.setdefault(key, _value(item))
+                    running |= bool(item["mean"]) and names.is_loss(name)
                 best = False
+        heading = split if not record and line.rstrip().endswith(":") else ""
         if record:
-            yield record
+            validates = names.SPLITS.get(split, "train") != "train"
+            yield record, running and validates and bool(_BATCH.search(line))
+
+
+def _value(item: re.Match[str]) -> str | float:
+    if item["of"] and names.classifies(item["name"]):  # as in "Accuracy: 9876/10000"
+        return float(item["value"]) / float(item["of"])
+    return item["mean"] or item["value"]

@@ -11,7 +11,7 @@ from fitdoctor.logs.log import Log, Sheet, side_by_side
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".log", ".txt", ".out", ".db"}
 _NOT_RUNS = {"site-packages", "node_modules", "__pycache__"}
-_MENTION = re.compile(rb"loss|cost|(train|val|eval|test)\w*\W?(r?mse|mae|nll|err)")
+_MENTION = re.compile(rb"loss|cost|(train|val|eval|test)[\w']*\W?(r?mse|mae|nll|err|l[12]:)")
 _HEAD = 1 << 20
 _PROGRESS_BARS = bytes.maketrans(b"\b\x1b", b"  ")  # whose codes would pass for binary data
 

@@ -17,7 +17,19 @@ LOSSES = {"loss", "losses", "cost"}
 ERRORS = {"logloss", "mlogloss", "nll", "ce", "bce", "xent", "crossentropy", "entropy", "mse"}
 ERRORS |= {"rmse", "mae", "l1", "l2", "error", "err"}
 # Metrics, those that matter most first.
-CLASSIFYING = ["accuracy", "acc", "top1", "bacc", "map", "miou", "iou", "dice", "mdice", "f1"]
+CLASSIFYING = [
+    "accuracy",
+    "acc",
+    "accuracies",
+    "accs",
+    "acc1",
+    "top1",
+    "bacc",
+    "map",
+    "miou",
+    "iou",
+]
+CLASSIFYING += ["dice", "mdice", "f1"]
 CLASSIFYING += ["auc", "auroc", "macc", "aacc", "ap", "precision", "recall", "kappa", "mcc"]
 OTHER_HIGHER = ["r2", "bleu", "sacrebleu", "rouge", "rouge1", "rouge2", "rougel", "psnr", "ssim"]
 OTHER_HIGHER += ["pearson", "spearman", "spearmanr", "correlation", "ndcg", "mrr"]

@@ -28,7 +28,7 @@ def sheets_in(text: str) -> Iterator[Sheet]:
     elif (document := _parsed(text)) is not None:
         yield from _within(document)
     elif (document := _parsed(_closed(text))) is not None:
-        for sheet in _within(document):
+        for sheet in _within(document, cut=True):
             yield replace(sheet, notes=["The file is cut off, and was read up to that point."])
 
 
@@ -97,7 +97,7 @@ def _mmengine(records: Iterable[Record]) -> Iterator[Record]:
             }
 
 
-def _within(document: Any, title: str = "", depth: int = 0) -> Iterator[Sheet]:
+def _within(document: Any, title: str = "", depth: int = 0, cut: bool = False) -> Iterator[Sheet]:
     if isinstance(document, list):
         records = (record for record in document if isinstance(record, dict))
         yield replace(_of_any_logger(records, "JSON"), title=title)
@@ -115,7 +115,7 @@ def _within(document: Any, title: str = "", depth: int = 0) -> Iterator[Sheet]:
             if isinstance(value, list) or all(map(str.isdigit, value)):  # as pandas writes it
                 columns[key] = list(inner)
         elif not (names.plain(key) in names.SPLITS or names.is_loss(key)):
-            yield from _within(value, "" if "history" in key else key, depth + 1)
+            yield from _within(value, "" if "history" in key else key, depth + 1, cut)
         elif isinstance(value, dict):
             columns |= {f"{key}/{name}": v for name, v in value.items() if isinstance(v, list)}
         else:
@@ -123,13 +123,27 @@ def _within(document: Any, title: str = "", depth: int = 0) -> Iterator[Sheet]:
     if splits:
         yield replace(from_records(splits), title=title, format="JSON")
     if columns:
-        yield replace(_from_columns(columns), title=title)
+        yield replace(_from_columns(columns, cut), title=title)
 
 
-def _from_columns(columns: dict[str, list[Any]]) -> Sheet:
+def _from_columns(columns: dict[str, list[Any]], cut: bool) -> Sheet:
     length = max(map(len, columns.values()))
     numbers = {name: _series(range(len(cells)), cells) for name, cells in columns.items()}
+    count = min((len(cells) for name, cells in columns.items() if _validates(name)), default=0)
+    has_clock = names.first_of(names.EPOCHS + names.STEPS, [*columns])
+    batches = any(len(cells) == length and names.is_loss(name) for name, cells in columns.items())
+    if batches and 1 < count <= length / 2 and not (cut or has_clock):
+        # A loss for each batch beside one for each epoch: every list spans the whole run.
+        for name, cells in columns.items():
+            rows = np.arange(1, len(cells) + 1) * length // max(len(cells), 1) - 1
+            numbers[name] = _series(rows.tolist(), cells)
+        epochs = -(-np.arange(1, length + 1) * count // length) - 1.0
+        numbers["epoch"] = Series(np.arange(length), epochs)
     return Sheet(length, numbers, format="Keras history" if "loss" in columns else "JSON")
+
+
+def _validates(name: str) -> bool:
+    return names.is_loss(name) and names.split_of(name) == "validation"
 
 
 def from_records(records: Iterable[Record]) -> Sheet:

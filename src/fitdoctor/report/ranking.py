@@ -11,7 +11,7 @@ from fitdoctor.report import wording
 from fitdoctor.report.terminal import VERDICT_COLOURS
 
 APART = "Losses of different names or formats may measure different things, so are ranked apart."
-CAVEAT = "A ranking holds only among runs with the same loss and the same validation rows."
+CAVEAT = "A ranking holds only among runs with the same loss and the same validation data."
 
 
 def ranked(runs: Sequence[Evidence]) -> dict[str, list[Evidence]]:

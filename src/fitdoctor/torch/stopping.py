@@ -110,14 +110,18 @@ class EarlyStopping:
         self.restore()
 
     def _shared(self, value: SupportsFloat) -> float:
-        """The mean over ranks, under DDP: a rank that stopped alone would hang the others."""
         score = float(value.detach() if isinstance(value, torch.Tensor) else value)
         model = getattr(self.model, "_orig_mod", self.model)  # inside torch.compile
         if not isinstance(model, nn.parallel.DistributedDataParallel):
             return score
-        total = torch.tensor(score, dtype=torch.float64, device=model.device)
-        torch.distributed.all_reduce(total, group=model.process_group)
-        return total.item() / model.process_group.size()
+        return mean_over_ranks(score, model, model.process_group)
+
+
+def mean_over_ranks(value: float, model: nn.Module, group: Any) -> float:
+    """For a decision to stop: a rank that stopped alone would hang the others."""
+    total = torch.tensor(value, dtype=torch.float64, device=next(model.parameters()).device)
+    torch.distributed.all_reduce(total, group=group)
+    return total.item() / torch.distributed.get_world_size(group)
 
 
 def _known_mode(monitor: str) -> str:

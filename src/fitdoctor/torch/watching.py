@@ -6,7 +6,6 @@ import warnings
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 
-import torch
 from torch import Tensor, distributed, nn
 from torch.optim import Optimizer
 
@@ -20,7 +19,7 @@ from fitdoctor.diagnosis.runs import judge_run
 from fitdoctor.diagnosis.thresholds import BLOW_UP
 from fitdoctor.torch.gauges import Gauges
 from fitdoctor.torch.readout import Readout
-from fitdoctor.torch.stopping import EarlyStopping
+from fitdoctor.torch.stopping import EarlyStopping, mean_over_ranks
 from fitdoctor.torch.weighted import unwrapped
 
 if TYPE_CHECKING:
@@ -183,7 +182,8 @@ class Watcher:
 
     def _on_val_loss(self, step: int, value: float) -> None:
         if self._stopping and not self._is_closed:
-            value = self._mean_over_ranks(value)
+            if _is_distributed():
+                value = mean_over_ranks(value, self._model, self._group)
             self._stopping.step(value)
         trace = self._traces["validation"]
         trace.add(step, value)
@@ -191,15 +191,6 @@ class Watcher:
             self._suspected.pop("validation", None)
         else:
             self._check("validation", step)
-
-    def _mean_over_ranks(self, value: float) -> float:
-        """A rank that stopped alone would hang the others."""
-        if not _is_distributed():
-            return value
-        device = next(self._model.parameters()).device
-        total = torch.tensor(value, dtype=torch.float64, device=device)
-        distributed.all_reduce(total, group=self._group)
-        return total.item() / distributed.get_world_size(self._group)
 
     def _check(self, curve: str, step: int) -> None:
         """Asks the rules, when the latest reading gives cause."""
