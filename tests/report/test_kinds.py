@@ -39,6 +39,7 @@ def test_a_users_own_model_has_no_recipe(name):
         ("live", "The smallest gradient was 8.98e-05, in blocks.0.mlp.fc at step 1,975"),
         ("deep_live", "24 of 400 layers are drawn"),
         ("overfit", "penalty of 7.55, which leaves 3 inputs with a weight"),
+        ("overfit", "A category or a date becomes several inputs"),
     ],
 )
 def test_the_page_holds(name, expected):

@@ -82,6 +82,15 @@ def test_a_damaged_or_newer_folder_is_refused(second, tmp_path, pattern, damage,
         fitdoctor.load(tmp_path)
 
 
+def test_a_folder_that_may_not_be_read_is_not_called_damaged(monkeypatch):
+    def forbidden(_):
+        raise PermissionError("Permission denied")
+
+    monkeypatch.setattr(Path, "read_bytes", forbidden)
+    with pytest.raises(InputError, match=r"Cannot read the result.*Permission denied"):
+        fitdoctor.load(FORMAT_1)
+
+
 def test_networks_that_would_read_outside_a_row_are_refused(first):
     schema = replace(first.model.schema, fields=first.model.schema.fields[:1])
     with pytest.raises(ValueError, match="does not fit"):
