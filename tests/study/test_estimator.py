@@ -4,7 +4,11 @@ import pytest
 from planted import blobs, linear, mixed, parabola
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingClassifier
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    VotingRegressor,
+)
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
@@ -16,6 +20,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import fitdoctor
 from fitdoctor import InputError
 from fitdoctor.remedies.knobs import known_knobs
+from fitdoctor.study import estimator as study
+from fitdoctor.study.runner import Runner
 
 
 def fit(table, start, target="y", **options):
@@ -166,3 +172,93 @@ def test_every_value_for_a_known_parameter_is_valid(estimator):
 def test_bad_starts_are_refused(start, options, message):
     with pytest.raises(InputError, match=message):
         fit(linear(40, 2, 2, 1).assign(w=1.0), start, **options)
+
+
+def pasted(report, start, table, target="y", **more):
+    own = {"estimator": start, "X": table.drop(columns=target), "y": table[target]} | more
+    exec(report.evidence.snippet, own)
+    return own["model"]
+
+
+@pytest.mark.parametrize("dtype", ["string", object, "category"])
+@pytest.mark.parametrize("names", [["y", "a", "b", "c", "d"], range(5)])
+def test_the_encoder_takes_any_column_names_and_kinds_of_gap(names, dtype):
+    rows = np.arange(90)
+    parts = [
+        (rows % 3 == 0) + rows % 7 / 10,
+        pd.Series(["u", "v", None] * 30, dtype=dtype),
+        pd.Series([True, None] * 45, dtype="boolean"),
+        pd.Series(rows % 7).astype(str),
+        pd.Series(pd.date_range("2020", periods=90)).astype(str),
+    ]
+    table, start = pd.DataFrame(dict(zip(names, parts, strict=True))), Ridge(1e-6)
+    report, x = fit(table, start, names[0], effort="quick"), table.iloc[:, 1:]
+    assert report.score.treated < 1e-3
+    assert report.model[0].transform(x).shape[1] <= 13  # The dates are no categories.
+    assert pasted(report, start, table, names[0]).predict(x) == pytest.approx(parts[0], abs=1e-3)
+
+
+def test_numbers_in_unreadable_text_are_not_taken_as_categories():
+    table = linear(60, 2, 2, 1)
+    with pytest.raises(InputError, match="'price' holds numbers as text"):
+        fit(table.assign(price=[f"{9000 + 900 * y:,.2f}" for y in table.y]), Ridge())
+
+
+def test_a_step_that_works_in_place_leaves_the_table_alone():
+    table = linear(100, 3, 3, 0.5) + 5
+    before = table.copy()
+    fit(table, make_pipeline(StandardScaler(copy=False), Ridge()), effort="quick")
+    pd.testing.assert_frame_equal(table, before)
+
+
+def test_an_id_that_follows_the_target_is_flagged():
+    table = linear(200, 3, 3, 2)
+    for rows, codes in [(table.sort_values("y"), ["leak"]), (table, [])]:
+        report = fit(rows.assign(id=range(200)), DecisionTreeRegressor(), effort="quick")
+        assert [f.code for f in report.findings if "leak" in f.code] == codes
+
+
+@pytest.mark.parametrize("start", [Ridge(), VotingRegressor([("ridge", Ridge())])])
+def test_weights_reach_the_model_and_the_snippet(start):
+    table, weights = linear(100, 3, 3, 1), np.random.default_rng(0).random(100)
+    report, x = (
+        fit(table.assign(w=weights), start, weight="w", effort="quick"),
+        table.drop(columns="y"),
+    )
+    again = pasted(report, start, table, weights=weights)
+    assert again.predict(x) == pytest.approx(report.model.predict(x), abs=1e-5)
+
+
+def test_the_snippet_leaves_out_the_rows_that_cleaning_did():
+    table, start = linear(300, 3, 3, 0.1), LinearRegression()
+    table.loc[::40, "y"] += 50
+    report, x = fit(table, start, metric="mae"), table.drop(columns="y")
+    assert "clean" in report.evidence.changes and "jitter" not in report.evidence.changes
+    again = pasted(report, start, table)
+    assert again.predict(x) == pytest.approx(report.model.predict(x), abs=1e-4)
+
+
+def test_the_snippet_adds_the_jittered_copies(monkeypatch):
+    snippet = study._snippet
+    monkeypatch.setattr(
+        study,
+        "_snippet",
+        lambda t, _, start, out: snippet(t, start.dosed({"jitter": 0.2}), start, []),
+    )
+    table, start = linear(60, 3, 3, 1), KNeighborsRegressor()
+    rows = pasted(fit(table, start, effort="quick"), start, table)._fit_X
+    assert len(np.unique(rows, axis=0)) == 180
+
+
+def test_the_score_says_so_if_the_returned_model_is_one_folds(monkeypatch):
+    table, collect = linear(100, 3, 3, 0.2), Runner.collect
+    assert "trained on all rows" in fit(table, Ridge(), effort="quick").score.method
+
+    def cut_short(runner, jobs):
+        pairs = zip(jobs, collect(runner, jobs), strict=True)
+        return [None if len(job.split.train) == len(table) else trial for job, trial in pairs]
+
+    monkeypatch.setattr(Runner, "collect", cut_short)
+    report = fit(table, Ridge(), effort="quick")
+    assert "one fold" in report.score.method and "trained on all rows" not in report.score.method
+    assert rmse(report.model, table) < 0.3

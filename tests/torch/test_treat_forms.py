@@ -7,8 +7,11 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from fitdoctor import InputError
 from fitdoctor.torch import treat, treating
+from fitdoctor.torch.batches import Batch
 from fitdoctor.torch.treatment import plain
+from fitdoctor.torch.treatment.anatomy import dissect
 from fitdoctor.torch.treatment.snippet import Snippet
 
 ROWS = 90
@@ -71,6 +74,8 @@ FORMS = {
     "probability": (mlp(1, nn.Sigmoid()), (X, LABELS[:, None].float()), nn.BCELoss(), "log_loss"),
     "absolute": (mlp(1, nn.Flatten(0)), (X, X[:, 0] + 2), nn.L1Loss(), "mae"),
     "several targets": (mlp(2), (X, X[:, :2] + 2), nn.HuberLoss(), "loss"),
+    "narrow labels": (mlp(2), (X.numpy(), LABELS.int().numpy()), CLASSES, "log_loss"),
+    "listed labels": (mlp(2), (X, LABELS.tolist()), CLASSES, "log_loss"),
     "two inputs": (Pair, (TOKENS, X, LABELS), CLASSES, "log_loss"),
     "dict": (Pair, {"numbers": X, "tokens": TOKENS, "label": LABELS}, CLASSES, "log_loss"),
     "tokens": (Tagger, (TOKENS, TOKENS), CLASSES, "loss"),
@@ -118,3 +123,45 @@ def test_images_are_moved_mirrored_and_blanked_one_by_one():
     blanked = (plain.erase(noise, 0.5) != noise).float().mean((1, 2, 3))
     assert (blanked > 0).float().mean() == pytest.approx(0.5, abs=0.1)
     assert blanked.max() == pytest.approx(0.25, abs=0.03)
+
+
+quickly = partial(treat, effort="quick", threads=1, epochs=3)
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_normed_layers_get_dropout_and_calibration_but_no_repairs(norm):
+    layers = norm(nn.Linear(4, 8)), nn.Linear(8, 8), norm(nn.Linear(8, 2))
+    anatomy = dissect(nn.Sequential(*layers), Batch((X,), {}, LABELS))
+    assert (anatomy.entries, anatomy.head) == (["1", "2"], "2")
+    assert anatomy.weighted == anatomy.hidden == ["1"]
+
+
+def test_the_snippet_gives_lbfgs_its_closure():
+    own = {"make_model": mlp(2), "dataset": (X, LABELS), "loss": CLASSES}
+    own["make_optimizer"] = partial(torch.optim.LBFGS, lr=0.1, max_iter=4)
+    report = quickly(**own, folds=2, batch_size=ROWS)
+    torch.manual_seed(0)
+    exec(report.evidence.snippet, own)
+    assert CLASSES(own["model"](X), LABELS) < 0.4
+
+
+def test_unscaled_targets_are_not_taken_for_noise():
+    report = quickly(mlp(1), (X, 3e5 + 5e4 * X[:, :1]), nn.MSELoss())
+    assert report.verdict == "underfit" and "Standardise the targets" in str(report)
+    noise = torch.randn(ROWS, 1, generator=torch.Generator().manual_seed(1))
+    assert quickly(mlp(1), (X, noise), nn.MSELoss()).verdict == "no-signal"
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (lambda width: nn.Linear(4, width), {}, "'width'. Give each a default"),
+        (lambda: torch.jit.script(mlp(2)()), {}, "TorchScript"),
+        (mlp(2), {"valid": (X[:, :3], LABELS)}, "rows of `valid`"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_with_the_way_out(make, options, message):
+    with pytest.raises(InputError, match=message):
+        quickly(make, (X, LABELS), CLASSES, **options)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from fitdoctor.core.arrays import Ints
 from fitdoctor.core.errors import InputError
@@ -22,8 +22,11 @@ _PROBE_ROWS = 500
 _MOST_LEVELS = 100
 
 
-def adapt(trainer: EstimatorTrainer) -> Any:
-    """Gives the trainer an encoder if its estimator needs one. Returns a fit to a few rows."""
+def adapt(trainer: EstimatorTrainer, types: dict[str, str]) -> Any:
+    """Gives the trainer an encoder if its estimator needs one. Returns a fit to a few rows.
+
+    `types` says what each usable column holds.
+    """
     data, frame = replace(trainer.data, groups=None), trainer.frame
     rows = thin(data, np.arange(len(data)), max(1, len(data) // _PROBE_ROWS), 0)
     rows = np.union1d(rows, _gaps(frame))
@@ -33,8 +36,7 @@ def adapt(trainer: EstimatorTrainer) -> Any:
             return trainer.fitted(job)
         except (ValueError, TypeError) as error:
             failure = error
-        usable = frame.select_dtypes(exclude=["datetime", "datetimetz"])
-        trainer.encoder = _encoder(usable.loc[:, [str(n).strip() in data.columns for n in usable]])
+        trainer.encoder = _encoder(frame, types)
         try:
             return trainer.fitted(job)
         except (ValueError, TypeError):
@@ -48,19 +50,44 @@ def _gaps(frame: pd.DataFrame) -> Ints:
     return np.unique(frame.isna().to_numpy().argmax(axis=0))
 
 
-def _encoder(frame: pd.DataFrame) -> Any:
-    numbers = list(frame.select_dtypes("number"))
+def _encoder(frame: pd.DataFrame, types: dict[str, str]) -> Any:
+    numbers, others, is_odd = [], [], False
+    for place, (label, values) in enumerate(frame.items()):
+        kind = types.get(str(label).strip(), "date")
+        key = label if isinstance(label, str) else place  # A number is taken as a position.
+        if kind == "date":
+            continue
+        if values.dtype.kind in "iuf":
+            numbers.append(key)
+        elif kind == "number" and not isinstance(values.dtype, pd.CategoricalDtype):
+            _check_readable(values)
+            numbers.append(key)
+        else:
+            others.append(key)
+            is_odd |= values.dtype == object or getattr(values.dtype, "na_value", None) is pd.NA
     levels = OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=_MOST_LEVELS, sparse_output=False
     )
+    if is_odd:  # The encoder sorts its levels, which fails on mixed types and on pandas' NA.
+        levels = make_pipeline(FunctionTransformer(np.asarray, kw_args={"dtype": "str"}), levels)
     filler = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-    others = [name for name in frame if name not in numbers]
-    return ColumnTransformer([("numbers", filler, numbers), ("categories", levels, others)])
+    parts = [("numbers", filler, numbers), ("categories", levels, others)]
+    return ColumnTransformer([part for part in parts if part[2]])
+
+
+def _check_readable(values: pd.Series) -> None:
+    try:
+        values.astype(float)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"Column {values.name!r} holds numbers as text that an estimator cannot read "
+            f"({error}). Convert it to numbers first, or pass the file's path as the table."
+        ) from error
 
 
 def reaching_the_last_step(fitted: Any, frame: pd.DataFrame) -> tuple[int, bool]:
     """How many features can be selected from, and whether they are dense."""
-    rows = frame.iloc[np.append(_gaps(frame), 0)]
+    rows = frame.iloc[np.append(_gaps(frame), 0)].copy()
     has_steps = isinstance(fitted, Pipeline) and len(fitted) > 1
     with warnings.catch_warnings(action="ignore"):
         try:

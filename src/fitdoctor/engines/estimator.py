@@ -1,9 +1,10 @@
 """Trains jobs on a user's scikit-learn estimator, which is only ever cloned."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_classif, f_regression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import has_fit_parameter
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
@@ -29,6 +29,11 @@ COPIES = 2  # of each row, that augmentation adds
 _FEWEST_DISTINCT = 12  # values of a column that may be jittered
 
 
+class Fitted(NamedTuple):
+    estimator: Any
+    left_out: list[int]  # rows that cleaning removed
+
+
 def last_step(estimator: Any) -> tuple[str, Any]:
     """The estimator that predicts, and what its parameters' names start with."""
     if not isinstance(estimator, Pipeline):
@@ -38,7 +43,9 @@ def last_step(estimator: Any) -> tuple[str, Any]:
 
 
 def takes_weights(estimator: Any) -> bool:
-    return bool(has_fit_parameter(last_step(estimator)[1], "sample_weight"))
+    """By name, or among keywords that it hands on, as a search or a vote does."""
+    parameters = inspect.signature(last_step(estimator)[1].fit).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 class EstimatorTrainer(Trainer[Any]):
@@ -89,7 +96,7 @@ class EstimatorTrainer(Trainer[Any]):
 
     def fitted(self, job: Job) -> Any:
         estimator, rows = self.built(job.recipe), job.split.train
-        x = self.frame.iloc[rows]
+        x = self.frame.iloc[rows].copy()  # A step with copy=False writes into what it gets.
         if job.recipe.jitter:
             x, rows = self._jittered(x, job), np.tile(rows, 1 + COPIES)
         y = (
@@ -118,6 +125,7 @@ class EstimatorTrainer(Trainer[Any]):
         return copies
 
     def predictions(self, estimator: Any, x: pd.DataFrame) -> Floats:
+        x = x.copy()
         if not self.data.classes:
             return np.asarray(estimator.predict(x), float).reshape(len(x), 1)
         known = pd.Index(self._labels).get_indexer(estimator.classes_)
@@ -153,5 +161,5 @@ class EstimatorTrainer(Trainer[Any]):
             except (ValueError, ArithmeticError) as error:
                 failed = np.full((len(job.split.score), self.data.outputs), np.nan)
                 return Trial(None, failed, np.nan, failure=str(error))
-        removed = len(job.split.train) - len(cleaned.split.train)
-        return Trial(estimator, scored, train_error, removed=removed)
+        left_out = np.setdiff1d(job.split.train, cleaned.split.train).tolist()
+        return Trial(Fitted(estimator, left_out), scored, train_error, removed=len(left_out))

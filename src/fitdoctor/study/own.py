@@ -38,6 +38,10 @@ from fitdoctor.study.winner import (
 
 _LEAST_SECONDS = 0.2  # that the start gets, whatever the budget
 _REFIT_GAIN = 0.1  # the share of the gap that a quarter more rows may close
+_NEARLY_EXACT = 0.05  # of a constant's error
+_FAR_WORSE = 1.5  # times a constant's error
+_REFITTED = "The returned model was then trained on all rows, so the score is conservative."
+_ONE_FOLD = "The returned model is one fold's, since training on all rows was cut short or failed."
 _CHOSEN_APART = "Each part was scored with the recipe and calibration that the other parts chose."
 
 
@@ -82,12 +86,34 @@ def examine_own(
         remedies.combined = Tested("combined", best.recipe.changes(start.recipe), best)
 
     runner.stage("Training the treated model", 1, 0.97)
-    recipe, trial, extras = _final(plan, winner)
-    score = _score(lab, winner, sharpness, start, constant)
+    recipe, refitted, extras = _final(plan, winner, constant)
+    trial = None if winner.single.recipe is None else refitted or winner.single.trials[0]
+    score = _score(lab, winner, sharpness, start, constant, refitted is not None)
     if plan.held_out and predict_held_out and trial:
         score = _held_out_score(plan, predict_held_out, winner.single, trial, start, constant)
+    if trial and not refitted and not _is_users_split(lab):
+        score = replace(score, method=f"{score.method} {_ONE_FOLD}")
     evidence = conclude(Results(start, remedies, winner, score, extras), intake)
+    is_far_off = winner.single.train_error > _FAR_WORSE * constant.error
+    if evidence.verdict == "no-signal" and is_far_off and not lab.data.classes:
+        evidence = _out_of_reach(evidence)
     return Treated(evidence, recipe, sharpness, trial)
+
+
+def _out_of_reach(evidence: Evidence) -> Evidence:
+    """A model that cannot even reach the mean target says nothing about the signal."""
+    return replace(
+        evidence,
+        verdict="underfit",
+        summary=(
+            "Even on its own training rows the model does far worse than a constant guess, and no "
+            "remedy changed that. The usual cause is targets or inputs that were not scaled."
+        ),
+        next_step=(
+            "Standardise the targets and the inputs: subtract the mean and divide by the standard "
+            "deviation. Then run this again."
+        ),
+    )
 
 
 def _choose(lab: Lab, candidates: list[Candidate], constant: Candidate) -> tuple[Winner, float]:
@@ -114,11 +140,14 @@ def _is_users_split(lab: Lab) -> bool:
     return len(lab.folds[0].train) == len(lab.rows)
 
 
-def _final(plan: Plan[OwnPatient], winner: Winner) -> tuple[Any, Trial[Any] | None, Extras]:
+def _final(
+    plan: Plan[OwnPatient], winner: Winner, constant: Candidate
+) -> tuple[Any, Trial[Any] | None, Extras]:
+    """The recipe for all rows, and its model if that was trained and is sound."""
     lab, best, extras = plan.lab, winner.single, Extras()
     if best.recipe is None:
         return plan.patient.start, None, extras
-    recipe, trial = for_all_rows(lab, best.recipe), best.trials[0]
+    recipe = for_all_rows(lab, best.recipe)
     whole = lab.job(recipe, Split(np.arange(len(lab.data)), np.arange(1)), len(lab.folds))
     jobs = [] if _is_users_split(lab) else [whole]
     lab.runner.start(jobs)
@@ -126,23 +155,27 @@ def _final(plan: Plan[OwnPatient], winner: Winner) -> tuple[Any, Trial[Any] | No
         extras.single_history = lab.history(best)
     with suppress(OutOfTime):
         extras.data_curve = causes.data_curve(plan, best) if winner.signal else None
-    for refitted in filter(None, lab.runner.collect(jobs)):
-        # A model that trains on a knife's edge may fall off it this time.
-        trial = refitted if refitted.train_error <= 2 * best.error else trial
-    return recipe, trial, extras
+    # A model that trains on a knife's edge may fall off it this time.
+    worst = max(2 * best.error, _NEARLY_EXACT * constant.error)
+    sound = [trial for trial in lab.runner.collect(jobs) if trial and trial.train_error <= worst]
+    return recipe, sound[0] if sound else None, extras
 
 
 def _score(
-    lab: Lab, winner: Winner, sharpness: float, start: Candidate | None, constant: Candidate
+    lab: Lab,
+    winner: Winner,
+    sharpness: float,
+    start: Candidate | None,
+    constant: Candidate,
+    is_refitted: bool = False,
 ) -> Score:
     rows = f"{len(lab.sample.rows):,}"
     if _is_users_split(lab):
         method = f"Measured on your {rows} validation rows, in five parts. {_CHOSEN_APART}"
     else:
-        method = (
-            f"Cross-validated on {rows} rows. {_CHOSEN_APART} The returned model was then trained "
-            "on all rows, so the score is conservative."
-        )
+        method = f"Cross-validated on {rows} rows. {_CHOSEN_APART}"
+        if is_refitted:
+            method += f" {_REFITTED}"
     score = score_of(lab.sample, winner.predictions, method, start)
     score = replace(score, single=score.treated, constant=finite(constant.error))
     if winner.single.recipe is None:

@@ -29,9 +29,10 @@ from fitdoctor.torch.penalties import proximal_l1
 from fitdoctor.torch.treatment.augmenting import find_features
 from fitdoctor.torch.treatment.case import Case
 from fitdoctor.torch.treatment.factory import DEFAULT_RATE, seen_before
+from fitdoctor.torch.treatment.guessing import not_positive
 from fitdoctor.torch.treatment.learner import predictions
 from fitdoctor.torch.treatment.stacking import gradients
-from fitdoctor.torch.treatment.task import Task, recognise
+from fitdoctor.torch.treatment.task import FAILURES, Task, recognise
 from fitdoctor.torch.treatment.trainer import ModuleTrainer, loss_metric
 
 FEWEST_ROWS = 10
@@ -84,6 +85,7 @@ def admit(
         task = recognise(loss, batch.through(model.eval()), batch.target, rows)
     if task.kind == "loss" and metric is not None:
         raise InputError("A metric needs a loss on one class or one number for each row.")
+    _check_valid(case, model, task)
 
     data = replace(case.dataset(task, model), groups=_group_codes(groups, case))
     data, copies = (
@@ -116,6 +118,20 @@ def _sizes(capacity: Any) -> dict[str, list[Any]]:
     for name in sizes.keys() & {field.name for field in fields(Regimen)}:
         raise InputError(f"capacity= cannot name {name!r}, which is a remedy's setting too.")
     return sizes
+
+
+def _check_valid(case: Case, model: nn.Module, task: Task) -> None:
+    if not case.valid:
+        return
+    rows = case.examples.count + np.arange(2)
+    batch = case.read(model, rows)
+    try:
+        with torch.no_grad():
+            task.predictions(batch.through(model), batch.target, len(rows))
+    except FAILURES as error:
+        raise InputError(
+            f"The rows of `valid` must be like those of `dataset`, but they fail: {error}"
+        ) from error
 
 
 def _group_codes(groups: Any, case: Case) -> Any:
@@ -170,6 +186,8 @@ def _head_start(trainer: ModuleTrainer, model: nn.Module) -> list[Finding]:
         trainer.constant(Split(rows, rows)).predictions,
     )
     error, guessing = (trainer.loss.error(data, rows, each) for each in (own, guessed))
+    if error < 0:
+        raise not_positive()
     if not error < (1 - limit.HEAD_START) * guessing:
         return []
     is_flawless = bool(data.classes) and not METRICS["accuracy"].error(data, rows, own)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from fitdoctor.torch.batches import Batch
 from fitdoctor.torch.treatment.plain import scale_logits
@@ -21,7 +22,7 @@ class Anatomy:
 
     dropouts: dict[str, float]  # the dropout layers that it has, with their rates
     entries: list[str]  # layers whose input can be dropped out
-    weighted: list[str]  # trainable linear and convolutional layers
+    weighted: list[str]  # trainable linear and convolutional layers with a plain weight
     hidden: list[str]  # those of them that batch normalisation can follow
     squashing: list[str]  # sigmoids and their kin, between layers
     head: str | None  # the layer whose output is the logits
@@ -36,7 +37,7 @@ def dissect(model: nn.Module, batch: Batch) -> Anatomy:
     def note(layer: nn.Module, inputs: Any, output: Any) -> None:
         calls.append((layer, output if isinstance(output, Tensor) else None, len(inputs) == 1))
 
-    leaves = [layer for layer in model.modules() if not any(layer.children())]
+    leaves = [x for x in model.modules() if is_parametrized(x) or not any(x.children())]
     hooks = [layer.register_forward_hook(note) for layer in leaves]
     with torch.no_grad():
         output = copy.deepcopy(batch).through(model.eval())
@@ -55,7 +56,10 @@ def dissect(model: nn.Module, batch: Batch) -> Anatomy:
     def named(layers: list[nn.Module]) -> list[str]:
         return [names[layer] for layer in layers]
 
-    weighted = [x for x in among(_WEIGHTED) if all(w.requires_grad for w in x.parameters())]
+    trainable = [x for x in among(_WEIGHTED) if all(w.requires_grad for w in x.parameters())]
+    # A weight-normed layer computes its weight, and the repairs would spoil the parts.
+    weighted = [x for x in trainable if "weight" in x._parameters]
+    early = [x for x in trainable[:-1] if x in weighted]
     flat = {layer for layer, out, _ in calls if out is not None and out.ndim == 2}
     positional = {layer for layer, _, is_positional in calls if is_positional}
     entries = among(nn.Linear, first + 1) or among(_WEIGHTED, first + 1)
@@ -69,7 +73,7 @@ def dissect(model: nn.Module, batch: Batch) -> Anatomy:
         },
         named([layer for layer in entries if layer in positional]),
         named(weighted),
-        named([x for x in weighted[:-1] if x in flat or not isinstance(x, nn.Linear)]),
+        named([x for x in early if x in flat or not isinstance(x, nn.Linear)]),
         [name for name, layer in model.named_modules(remove_duplicate=False) if layer in inner],
         head[0] if head and _gives_logits(model, head[0], batch, output) else None,
         sum(out.numel() for _, out, _ in calls if out is not None),

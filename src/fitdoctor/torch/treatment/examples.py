@@ -98,6 +98,8 @@ def _is_columns(given: Any) -> bool:
     def is_column(part: Any) -> bool:
         if isinstance(part, Mapping):  # such as a tokeniser's output
             return not isinstance(given, list) and _is_columns(part)
+        if isinstance(part, list) and not isinstance(given, list):
+            return bool(part) and isinstance(part[0], int | float)
         return isinstance(part, Tensor) or hasattr(part, "__array__")
 
     parts = list(given.values()) if isinstance(given, Mapping) else given
@@ -114,6 +116,8 @@ def _from_columns(given: Any, what: str, dtype: torch.dtype) -> Examples:
             tensor = torch.tensor(np.ascontiguousarray(part))
         except TypeError as error:
             raise InputError(f"`{what}` must hold numbers. Encode its text first.") from error
+        if tensor.ndim == 1 and tensor.dtype in (torch.int8, torch.int16, torch.int32):
+            return tensor.long()  # as losses want their labels
         return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
     tensors = converted(given) if isinstance(given, Mapping) else list(map(converted, given))

@@ -23,6 +23,16 @@ def seen_before(how: str) -> InputError:
     return InputError(f"{how}, so its scores on these rows would mean nothing. {_WAYS_OUT}")
 
 
+def _check_arguments(make_model: Any) -> None:
+    try:
+        inspect.signature(make_model).bind()
+    except TypeError as error:
+        raise InputError(
+            f"The factory is called without arguments, and is {error}. Give each a default, as in "
+            "`lambda width=64: Net(width)`."
+        ) from error
+
+
 class Factory:
     def __init__(self, make_model: Any, make_optimizer: Any, may_be_trained: bool) -> None:
         self.is_built = isinstance(make_model, nn.Module)
@@ -30,6 +40,8 @@ class Factory:
             raise seen_before("A model that is already built may have been trained on these rows")
         if not callable(make_model):
             raise InputError(f"Expected a function that builds a model; got {make_model!r}.")
+        if not self.is_built:
+            _check_arguments(make_model)
         self._make, self._make_optimizer = make_model, make_optimizer
         self._shares = self._takes_model = False
 
@@ -59,6 +71,8 @@ class Factory:
         model = self._make if self.is_built else self._make(**copy.deepcopy(arguments))
         if not isinstance(model, nn.Module):
             raise InputError(f"The factory must return an nn.Module; got {type(model).__name__}.")
+        if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+            raise InputError("A TorchScript module cannot be treated. Script it afterwards.")
         model = getattr(model, "_orig_mod", model)  # Each candidate would be compiled anew.
         return copy.deepcopy(model) if self._shares else model
 

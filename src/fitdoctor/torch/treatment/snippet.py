@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch.optim import LBFGS
 
 from fitdoctor.core.recipe import spell
 from fitdoctor.core.regimen import Regimen
@@ -138,8 +139,8 @@ class Snippet:
         output = case.read(self._model, case.probe_rows).through(self._model)
         is_unwrapped = for_loss(output, self.trainer.task.loss) is not output
         logits = "output.logits" if hasattr(output, "logits") and not is_unwrapped else "output"
-        yield f"    output = model({spread}){'.logits' * is_unwrapped}"
-        yield from (f"    {line}" for line in self._step(logits))
+        forward = f"output = model({spread}){'.logits' * is_unwrapped}"
+        yield from (f"    {line}" for line in self._step([forward, *self._backward(logits)]))
 
     def _augment(self, values: str, like: Tensor) -> Iterator[str]:
         regimen, features = self.regimen, self.trainer.features
@@ -163,7 +164,7 @@ class Snippet:
             yield f"share = {beta}.sample().item()  # mixup"
             yield f"{values} = (1 - share) * {values} + share * {values}.roll(1, 0)"
 
-    def _step(self, logits: str) -> Iterator[str]:
+    def _backward(self, logits: str) -> Iterator[str]:
         regimen = self.regimen
         yield "value = loss(output, target)"
         if regimen.mixup:
@@ -178,7 +179,15 @@ class Snippet:
         if regimen.weight_decay:
             yield "for weight in decayed:  # decoupled decay, as in AdamW"
             yield f'    weight.data *= 1 - optimizer.param_groups[0]["lr"] * {regimen.weight_decay}'
-        yield "optimizer.step()"
+
+    def _step(self, evaluation: list[str]) -> Iterator[str]:
+        regimen = self.regimen
+        if isinstance(self.trainer.case.factory.optimizer(self._model), LBFGS):
+            yield "def closure():"
+            yield from (f"    {line}" for line in [*evaluation, "return value"])
+            yield "optimizer.step(closure)"
+        else:
+            yield from [*evaluation, "optimizer.step()"]
         if regimen.l1:
             self._used[penalties.decayed_parameters] = None
             yield self._call(penalties.proximal_l1, "model, optimizer", regimen.l1)
