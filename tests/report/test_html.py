@@ -5,6 +5,7 @@ import pytest
 from report.examples import EXAMPLES, named
 from report.reading import Page
 
+import fitdoctor
 from fitdoctor.core.recipe import Recipe
 
 OVERFIT = EXAMPLES["overfit"]
@@ -76,3 +77,8 @@ def test_remedies_without_a_measured_change_get_no_scale():
     shown = Page(EXAMPLES["unstable"]).text
     assert "clip=1.0 The change could not be measured. helped" in shown
     assert "left is better" not in shown
+
+
+def test_a_logged_metric_is_drawn():
+    report = fitdoctor.diagnose([4, 3, 2, 1], metrics={"mAP": [0.1, 0.4, 0.3, 0.2]})
+    assert "mAP was best, 0.4, at epoch 1, and 0.2 at the end." in report.to_html()

@@ -9,6 +9,7 @@ from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     VotingRegressor,
 )
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
@@ -262,3 +263,18 @@ def test_the_score_says_so_if_the_returned_model_is_one_folds(monkeypatch):
     report = fit(table, Ridge(), effort="quick")
     assert "one fold" in report.score.method and "trained on all rows" not in report.score.method
     assert rmse(report.model, table) < 0.3
+
+
+def test_a_pipeline_may_read_free_text_alone():
+    rng = np.random.default_rng(0)
+    moods = rng.choice(["fine", "poor"], 120)
+    words = [" ".join(f"w{n}" for n in rng.integers(300, size=9)) for _ in moods]
+    table = pd.DataFrame(
+        {"review": [f"{m} {w}" for m, w in zip(moods, words, strict=True)], "y": moods}
+    )
+    reader = make_column_transformer((TfidfVectorizer(), "review"))
+    report = fit(table, make_pipeline(reader, LogisticRegression()))
+    assert report.model.predict(pd.DataFrame({"review": ["poor w1", "w1 fine"]})).tolist() == [
+        "poor",
+        "fine",
+    ]

@@ -39,7 +39,7 @@ def test_a_suitable_start_is_good_and_left_alone(healthy):
     assert codes(healthy) == {"noise-limited"}
     assert healthy.evidence.single == LINEAR
     assert not any(effect.chosen or effect.outcome == "helped" for effect in healthy.remedies)
-    assert healthy.evidence.next_step.startswith("Keep your model")
+    assert healthy.evidence.next_step.startswith("Keep the model")
     assert remedy(healthy, "dropout").outcome == "not-applicable"
 
 

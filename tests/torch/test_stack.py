@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 
@@ -65,7 +64,7 @@ def unstacked(trainer):
 
 
 def weights_of(trial):
-    return safetensors.torch.load(trial.model.weights)
+    return trial.model.state
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

@@ -1,5 +1,6 @@
 """Every form of batch and loss is treated, and its snippet runs with every remedy in it."""
 
+import copy
 from functools import partial
 
 import pytest
@@ -71,6 +72,12 @@ FORMS = {
     "log-softmax": (mlp(2, nn.LogSoftmax(1)), (X, LABELS), nn.NLLLoss(), "log_loss"),
     "weighted": (mlp(2), (X, LABELS), nn.CrossEntropyLoss(torch.tensor([1.0, 3.0])), "log_loss"),
     "logit": (mlp(1), (X, LABELS[:, None].float()), nn.BCEWithLogitsLoss(), "log_loss"),
+    "rare": (
+        mlp(1),
+        (X, LABELS[:, None].float()),
+        nn.BCEWithLogitsLoss(pos_weight=torch.tensor([3.0])),
+        "log_loss",
+    ),
     "probability": (mlp(1, nn.Sigmoid()), (X, LABELS[:, None].float()), nn.BCELoss(), "log_loss"),
     "absolute": (mlp(1, nn.Flatten(0)), (X, X[:, 0] + 2), nn.L1Loss(), "mae"),
     "several targets": (mlp(2), (X, X[:, :2] + 2), nn.HuberLoss(), "loss"),
@@ -89,7 +96,7 @@ ON_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_is_treated_and_its_snippet_takes_every_remedy(form, device, monkeypatch):
     make, dataset, loss, metric = FORMS[form]
-    loss = type(loss)(loss.weight).to(device) if form == "weighted" else loss
+    loss = copy.deepcopy(loss).to(device)
     own = {"make_model": make, "dataset": dataset, "loss": loss}
     own["make_optimizer"] = partial(torch.optim.Adam, lr=0.03)
     own |= {"collate_fn": padded} if form == "ragged" else {}

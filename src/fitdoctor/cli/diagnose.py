@@ -23,15 +23,20 @@ def _series(help: str) -> typer.models.OptionInfo:
 
 
 def diagnose(
-    path: Annotated[str, Argument(help="A log, or a folder with any number of runs in it.")],
+    path: Annotated[
+        str, Argument(metavar="PATH", help="A log, or a folder with any number of runs in it.")
+    ],
     train_loss: Annotated[str | None, _series("The training loss, or a sum: a+b.")] = None,
     val_loss: Annotated[str | None, _series("The validation loss, or a sum: a+b.")] = None,
     metric: Annotated[
         str | None, _series("A validation score. After an unusual name, put :max or :min.")
     ] = None,
-    chance: Annotated[float | None, Option(help="What guessing scores on the metric.")] = None,
+    chance: Annotated[
+        float | None, Option(metavar="SCORE", help="What guessing scores on the metric.")
+    ] = None,
     target_loss: Annotated[
-        float | None, Option(help="A validation loss that is known to be within reach.")
+        float | None,
+        Option(metavar="LOSS", help="A validation loss that is known to be within reach."),
     ] = None,
     fail_on: Annotated[
         list[str] | None,

@@ -29,6 +29,16 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """A validation metric that a run logged, other than accuracy."""
+
+    name: str
+    steps: list[int]
+    values: list[float | None]
+    higher_is_better: bool
+
+
+@dataclass(frozen=True)
 class History:
     """Losses during training. A study's are in evaluation mode, unpenalised, and fold means."""
 
@@ -43,6 +53,7 @@ class History:
     mistakes: list[float | None] = field(default_factory=list)  # share misclassified in validation
     unit: str = "epoch"  # or "step"
     train_steps: list[int] | None = None  # where `train` was not measured at `steps`
+    scores: Scores | None = None
 
 
 @dataclass(frozen=True)

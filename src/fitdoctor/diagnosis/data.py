@@ -65,9 +65,10 @@ def identifiers(summary: DataSummary) -> list[Finding]:
     return [
         Finding(
             "id-column",
-            f"Column {dropped.column!r} looks like an id, and was left out.",
+            f"Column {dropped.column!r} looks like an id, which a model could only "
+            "memorise. It was left out.",
             {"column": dropped.column},
-            "A model could only memorise it.",
+            "If rows that share it belong together, pass it as the group.",
         )
         for dropped in summary.dropped
         if dropped.reason.startswith(LIKE_AN_ID)

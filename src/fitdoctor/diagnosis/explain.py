@@ -67,7 +67,7 @@ def next_step(verdict: Verdict, findings: list[Finding], score: Score, partial: 
     if score.start is None or score.treated is None:
         first = "Use the treated model." if verdict == "unstable" else _MORE_TIME
     elif (gain := 1 - score.treated / score.start if score.start else 0) < limit.NEGLIGIBLE_GAIN:
-        first = "Keep your model: nothing that was tried does clearly better."
+        first = "Keep the model as it is: nothing that was tried does clearly better."
         first = f"Nothing better was found in time. {_MORE_TIME}" if partial else first
     else:
         first = f"Use the treated model: its error is {_share(gain)} lower than the start's."

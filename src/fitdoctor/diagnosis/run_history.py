@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fitdoctor.core.arrays import Floats
-from fitdoctor.core.evidence import History
+from fitdoctor.core.evidence import History, Scores
 from fitdoctor.core.runs import Curve, RunCurves
 from fitdoctor.diagnosis.run_shape import LARGEST
 
@@ -22,6 +22,7 @@ def history_of(curves: RunCurves) -> History:
         kept = np.union1d(kept, [best])
     shown = validation[kept]
     values = _plain(shown.values)
+    mistakes = _mistakes(curves, shown)
     return History(
         metric="loss",
         steps=shown.steps.tolist(),
@@ -31,9 +32,10 @@ def history_of(curves: RunCurves) -> History:
         best_value=None if best is None else float(validation.values[best]),
         last_value=values[-1] if values else None,
         gradient_norms=[],
-        mistakes=_mistakes(curves, shown),
+        mistakes=mistakes,
         unit=curves.unit,
         train_steps=None if np.array_equal(train.steps, shown.steps) else train.steps.tolist(),
+        scores=None if mistakes else _scores(curves),
     )
 
 
@@ -60,6 +62,15 @@ def _mistakes(curves: RunCurves, shown: Curve) -> list[float | None]:
         if "acc" in metric.name.lower() and metric.higher_is_better and len(curve):
             return _plain(1 - np.interp(shown.steps, curve.steps, as_shares(curve.values)))
     return []
+
+
+def _scores(curves: RunCurves) -> Scores | None:
+    for metric in curves.metrics[:1]:
+        curve = _condensed(metric.curve.finite)
+        return Scores(
+            metric.name, curve.steps.tolist(), _plain(curve.values), metric.higher_is_better
+        )
+    return None
 
 
 def _plain(values: Floats) -> list[float | None]:

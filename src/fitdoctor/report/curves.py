@@ -34,7 +34,7 @@ def training_charts(evidence: Evidence) -> list[Chart]:
     if evidence.verdict == "improving":  # the lowest reading so far is no reason to stop
         charts = [replace(chart, rule=None) for chart in charts]
     if evidence.history and not evidence.score:
-        charts += filter(None, [_mistakes_chart(evidence.history)])
+        charts += filter(None, [_mistakes_chart(evidence.history), _score_chart(evidence.history)])
     return charts
 
 
@@ -121,6 +121,24 @@ def _mistakes_chart(history: History) -> Chart | None:
     x, y = _time_axis([history]), linear_axis(percents)
     mark = Mark("lowest", best, 100 * shares[best])
     return Chart("Wrong answers", caption, history.unit, "percent wrong", x, y, series, mark)
+
+
+def _score_chart(history: History) -> Chart | None:
+    scores = history.scores
+    if scores is None or len(values := known(scores.values)) < 2:
+        return None
+    best = max(values) if scores.higher_is_better else min(values)
+    mark, name = (
+        Mark("best", scores.steps[scores.values.index(best)], best),
+        wording.shortened(scores.name),
+    )
+    caption = (
+        f"{name} was best, {number(best)}, at {moment(history, int(mark.x))}, and "
+        f"{number(values[-1])} at the end."
+    )
+    series = [Series("validation", "validation", scores.steps, scores.values)]
+    x, y = snug_axis([0, scores.steps[-1]], whole=True), linear_axis(values)
+    return Chart("The validation score", caption, history.unit, name, x, y, series, mark)
 
 
 def _time_axis(histories: Sequence[History]) -> Axis:

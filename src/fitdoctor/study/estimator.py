@@ -151,8 +151,9 @@ def _leaks_among(names: set[str], trainer: EstimatorTrainer) -> list[Finding]:
     numbers = numbers.loc[:, numbers.columns.isin(names)]
     if numbers.empty:
         return []
-    x = np.c_[data.x[:, :1], numbers.rank().to_numpy(np.float32, na_value=np.nan)]
-    columns, levels = (data.columns[0], *numbers), np.zeros(x.shape[1], np.intp)
+    # Beside a blank column, since a table's only input is not checked.
+    x = np.c_[np.full(len(data), np.nan), numbers.rank().to_numpy(np.float32, na_value=np.nan)]
+    columns, levels = ("", *numbers), np.zeros(x.shape[1], np.intp)
     return leaking_columns(replace(data, x=x, levels=levels, columns=columns), columns[:1])
 
 

@@ -5,6 +5,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ _BULKY_BYTES = 500_000
 
 
 class Shelf:
-    """A nameless temporary file, which only this process writes and reads."""
+    """A nameless temporary file for the numbers in a model's arrays. The rest stays in memory."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -27,22 +28,28 @@ class Shelf:
 
     def lightened(self, trial: Trial[Any]) -> Trial[Any]:
         """The same trial, with a large model read back each time that it is asked for."""
-        try:
-            content = pickle.dumps(trial.model, pickle.HIGHEST_PROTOCOL)
-            if len(content) < _BULKY_BYTES:
-                return trial
-            with self._lock:
-                place, length = self._file.seek(0, 2), len(content)
-                if self._file.write(content) < length:
-                    return trial
-        except (OSError, pickle.PicklingError, AttributeError, TypeError):
-            return trial  # The disk is full, or the model holds something like a lambda.
-        return _Shelved(trial, lambda: self._read(place, length))
+        arrays: list[pickle.PickleBuffer] = []
+        # A model stays where it is if it holds something like a lambda, or the disk is full.
+        with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+            outline = pickle.dumps(trial.model, 5, buffer_callback=arrays.append)
+            if sum(array.raw().nbytes for array in arrays) >= _BULKY_BYTES:
+                places = [self._write(array.raw()) for array in arrays]
+                return _Shelved(
+                    trial, lambda: pickle.loads(outline, buffers=map(self._read, places))
+                )
+        return trial
 
-    def _read(self, place: int, length: int) -> Any:
+    def _write(self, numbers: memoryview) -> tuple[int, int]:
         with self._lock:
-            self._file.seek(place)
-            return pickle.loads(self._file.read(length))
+            place = self._file.seek(0, 2)
+            if self._file.write(numbers) < numbers.nbytes:
+                raise OSError("the disk is full")
+        return place, numbers.nbytes
+
+    def _read(self, place: tuple[int, int]) -> bytearray:
+        with self._lock:
+            self._file.seek(place[0])
+            return bytearray(self._file.read(place[1]))
 
 
 class _Shelved(Trial[Any]):

@@ -24,7 +24,7 @@ _AVERAGING_GAIN = 0.2
 CROSS_FITTED = (
     "Cross-fitted: each fold was scored by models that did not train on it, blended and calibrated "
     "on the other folds. The returned model averages the folds' models and is usually somewhat "
-    "better, so the score is conservative, and its interval reaches further down than up."
+    "better, so the score is conservative, and its interval's lower end allows for that."
 )
 
 

@@ -104,7 +104,7 @@ def _prepare(
     inputs = [name for name in table.positions if name not in roles or name == time]
     inputs = [name for name in inputs if name not in ignored]
     profiles = profile_columns(used, inputs, np.flatnonzero(rows))
-    schema = _choose_inputs(profiles, time)
+    schema = _choose_inputs(profiles, time, keep_frame)
     parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
     for name in parsed:
         profiles[name].values = None  # so that each is let go as the matrix takes it
@@ -179,7 +179,8 @@ def _usable_rows(unusable: dict[str, Flags], dropped: list[Dropped]) -> Flags:
     return rows
 
 
-def _choose_inputs(profiles: dict[str, Profile], time: str | None) -> Schema:
+def _choose_inputs(profiles: dict[str, Profile], time: str | None, is_framed: bool) -> Schema:
+    """A user's pipeline gets the frame, and may know what to do with free text."""
     if time in profiles and profiles[time].reason in (COUNTER, DISTINCT):
         profiles[time].reason = ""
     if all(profile.reason for profile in profiles.values()):
@@ -187,7 +188,7 @@ def _choose_inputs(profiles: dict[str, Profile], time: str | None) -> Schema:
             if profile.reason == COUNTER:  # with nothing else to go on, it is the real input
                 profile.reason = ""
     fields = tuple(p.field for p in profiles.values() if p.field and not p.reason)
-    if not fields:
+    if not fields and not (is_framed and profiles):
         reasons = "".join(f" {n!r}: {p.reason}." for n, p in list(profiles.items())[:5])
         raise InputError(
             f"The table has no usable input column.{reasons} Add a column that varies between rows."

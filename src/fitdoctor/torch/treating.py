@@ -138,14 +138,14 @@ def _report(admitted: Admitted, treated: Treated) -> Report:
     evidence = replace(evidence, subject="module", layers=admitted.layers, engine=engine)
     if trial is None:
         return Report(evidence)
-    weights, left_out = trial.model
+    trained = trial.model
     model = case.model(regimen, 0).eval()
-    model.load_state_dict(safetensors.torch.load(weights), strict=False)
+    model.load_state_dict(trained.state, strict=False)
     changes = regimen.changes(trainer.start)
     if sharpness != 1 and (head := case.anatomy(regimen).head) is not None:
         scale_logits(model, head, sharpness)
         changes["logit_scale"] = sharpness
-    snippet = str(Snippet(trainer, regimen, sharpness, left_out))
+    snippet = str(Snippet(trainer, regimen, sharpness, trained.left_out))
     evidence = replace(evidence, changes=plain_values(changes), snippet=snippet)
     state = {name: value.cpu() for name, value in state_of(model).items()}
     return Report(evidence, model, safetensors.torch.save(state))

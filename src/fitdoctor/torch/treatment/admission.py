@@ -154,8 +154,10 @@ def _labelled(data: Dataset, task: Task) -> Dataset:
             f"The model gives {task.classes} classes, so each label must be a whole number from 0 "
             f"to {task.classes - 1}; they run from {data.y.min():g} to {data.y.max():g}."
         )
-    weights = getattr(task.loss, "weight", None)
-    if task.kind != "classes" or weights is None:
+    weights = getattr(task.loss, "weight", None) if task.kind == "classes" else None
+    if task.classes and (positive := getattr(task.loss, "pos_weight", None)) is not None:
+        weights = torch.tensor([1, float(positive)])
+    if weights is None:
         return data
     return replace(data, weights=weights.double().cpu().numpy().clip(1e-12)[data.y.astype(np.intp)])
 

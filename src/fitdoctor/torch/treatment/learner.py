@@ -29,8 +29,12 @@ State = dict[str, Tensor]
 
 
 class Trained(NamedTuple):
-    weights: bytes  # the state dict, in the safetensors format
+    content: np.ndarray  # bytes, as an array so that a large model can be shelved
     left_out: list[int]  # rows that cleaning removed
+
+    @property
+    def state(self) -> State:
+        return safetensors.torch.load(self.content.tobytes())
 
 
 def state_of(model: nn.Module) -> State:
@@ -106,7 +110,7 @@ class Learner:
     def _finished(self) -> Trial[Trained]:
         def trained() -> Trained:
             state = {name: value.cpu() for name, value in self.snapshot().items()}
-            return Trained(safetensors.torch.save(state), self._left_out)
+            return Trained(np.frombuffer(safetensors.torch.save(state), np.uint8), self._left_out)
 
         trial = self._supervision.trial(self, trained, size_of(self.model))
         return replace(trial, removed=len(self._left_out))

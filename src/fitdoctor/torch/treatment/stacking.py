@@ -54,12 +54,12 @@ def why_unstackable(
             if isinstance(layer, nn.modules.dropout._DropoutNd) and not is_ours:
                 return f"{type(layer).__name__} cannot be stacked"
         set_dropout(model, 0)
-    states = _other_random_states()
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "There is a performance drop")
             alone = [copy.deepcopy(model) for model in models]
-            expected = [gradients(model, batch, loss) for model in alone]
+            # In every pass, since a first one may import a library that draws some.
+            expected, draws = zip(*(_watched(model, batch, loss) for model in alone), strict=True)
             zero = torch.zeros(1, dtype=torch.float64)
             blocks = [Block(other, zero, zero, zero.long())] * _IDLE_STEPS
             blocks.append(Block(batch, zero + 1, zero, zero.long()))
@@ -72,7 +72,7 @@ def why_unstackable(
         return f"vmap cannot run it ({str(error).splitlines()[0].split('. ')[0][:120]})"
     if _attributes(alone[0]) != _attributes(models[0].train()):
         return "it keeps count of something as it runs"
-    if _other_random_states() != states:
+    if all(draws):
         return "it draws random numbers outside PyTorch"
     for stacked, reference, wanted in zip(models, alone, expected, strict=True):
         scale = max(float(each.abs().max()) for each in wanted.values())
@@ -82,6 +82,12 @@ def why_unstackable(
             if miss > 1e-2 * scale + 1e-6 * before.abs().max():
                 return "stacking changes its gradients"
     return None
+
+
+def _watched(model: nn.Module, batch: Batch, loss: Loss) -> tuple[dict[str, Tensor], bool]:
+    """The gradients, and whether finding them drew from Python's or NumPy's generator."""
+    states = _other_random_states()
+    return gradients(model, batch, loss), _other_random_states() != states
 
 
 def _attributes(model: nn.Module) -> list[object]:

@@ -101,10 +101,13 @@ def _kind(loss: Loss, output: Any, target: Any, rows: int) -> tuple[Kind, int]:
         if is_usual or matches(noise.log_softmax(1), functional.cross_entropy, target):
             return "classes", values.shape[1]
     elif values.numel() == rows:
+        is_labelled = bool(((target == 0) | (target == 1)).all())  # and not shares in between
+        if is_labelled and isinstance(loss, nn.BCEWithLogitsLoss):
+            return "logit", 2
         for kind, (formula, classes) in _OF_ONE_NUMBER.items():
-            # Shares between 0 and 1 are targets of a binary loss too, but no classes.
-            is_labelled = not classes or bool(((target == 0) | (target == 1)).all())
-            if is_labelled and matches(noise.sigmoid(), formula, target.to(values)):
+            if (is_labelled or not classes) and matches(
+                noise.sigmoid(), formula, target.to(values)
+            ):
                 return kind, classes
     return "loss", 0
 
