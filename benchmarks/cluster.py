@@ -9,7 +9,7 @@ import fitdoctor
 
 
 def main():
-    table, seconds, models = numbers(200_000, 1), {}, set()
+    table, seconds, models = numbers(500_000, 1), {}, set()
     for workers in (1, 2):
         options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
         with LocalCluster(n_workers=workers, **options) as cluster:

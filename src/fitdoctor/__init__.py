@@ -1,7 +1,8 @@
 """Finds out why a model does not generalise, and which remedy fixes it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from fitdoctor.core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from fitdoctor.api import compare, fit, load
@@ -44,12 +45,7 @@ _HOMES = {
     "load": "api",
     "regularization_path": "engines.linear",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fitdoctor' has no attribute {name!r}")
-    return getattr(import_module(f"fitdoctor.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

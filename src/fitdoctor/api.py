@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.metrics import find_metric
+from fitdoctor.core.metrics import Metric, find_metric
 from fitdoctor.core.recipe import Recipe, as_recipe
 from fitdoctor.model.model import Model
 from fitdoctor.report.report import Report
@@ -20,6 +20,9 @@ from fitdoctor.store import journal
 from fitdoctor.study.options import Options
 from fitdoctor.tables.prepare import Prepared, prepare
 from fitdoctor.tables.reading import Reading
+
+if TYPE_CHECKING:
+    from fitdoctor.engines.engine import MakeEngine
 
 
 def fit(
@@ -93,7 +96,7 @@ def fit(
     read = partial(prepare, table, target, ignore=ignore, reading=reading, **roles)
 
     if is_own:
-        from fitdoctor.study.estimator import examine_estimator, task_of
+        from fitdoctor.study.estimator.study import examine_estimator, task_of
 
         prepared = read(task=task_of(start, task), keep_frame=True)
         report = Report(*examine_estimator(prepared, test, start, tune, metric, options))
@@ -123,9 +126,19 @@ def _fit_networks(
 
     held_out = None if test is None else prepared.labelled(test)
     measure = find_metric(metric, prepared.dataset.classes)
-    evidence, blend, single = examine(prepared, held_out, start, measure, options)
+    evidence, blend, single = examine(prepared, held_out, start, _engine(measure, options), options)
     model = Model(prepared.schema, prepared.target, blend, single, measure.name, prepared.weight)
     return Report.of(evidence, model)
+
+
+def _engine(metric: Metric, options: Options) -> "MakeEngine":
+    if options.device == "cpu":
+        from fitdoctor.engines.engine import Engine
+
+        return partial(Engine, metric=metric)
+    from fitdoctor.torch.engine.tables import DeviceEngine
+
+    return partial(DeviceEngine, metric=metric, device=options.device)
 
 
 def load(folder: str | os.PathLike[str]) -> Report:
@@ -177,4 +190,6 @@ def compare(
         reading=Reading(**reading),
     )
     measure = find_metric(metric, prepared.dataset.classes)
-    return cross_validate(prepared.dataset, checked, folds, measure, curves, options)
+    return cross_validate(
+        prepared.dataset, checked, folds, _engine(measure, options), curves, options
+    )

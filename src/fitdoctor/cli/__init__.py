@@ -1,5 +1,7 @@
 """The `fitdoctor` command: arguments in, text out. Results go to stdout, progress to stderr."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -45,6 +47,9 @@ def _options(
 
 
 def main() -> None:
+    # Imports are much of a short run. The collector would search them often, and again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A pipe on Windows has no λ and no Chinese.
     try:

@@ -1,6 +1,5 @@
 """`fitdoctor predict` and `fitdoctor evaluate`."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -27,7 +26,6 @@ from fitdoctor.core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fitdoctor import Model
     from fitdoctor.core.evidence import Dropped
 
 
@@ -45,7 +43,7 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Predict with a saved model. Writes CSV: the prediction, then class probabilities."""
-    model = _load(folder, single)
+    model = saved_model(folder, single)
     from fitdoctor.report.spreadsheet import to_csv
     from fitdoctor.report.wording import dropped_subject
     from fitdoctor.store.folder import replace_file
@@ -90,17 +88,6 @@ def _check_output(out: Path, table: str, folder: Path) -> None:
         )
 
 
-def _load(folder: Path, single: bool) -> "Model":
-    """Imports are most of a short run, and the collector would search them again and again."""
-    gc.disable()
-    try:
-        model = saved_model(folder, single)
-        gc.freeze()
-        return model
-    finally:
-        gc.enable()
-
-
 def evaluate(
     folder: Folder,
     table: Table,
@@ -114,7 +101,7 @@ def evaluate(
     """Measure a saved model's error on new rows that have the target."""
     import msgspec
 
-    result = _load(folder, single).evaluate(
+    result = saved_model(folder, single).evaluate(
         table, dates=dates, decimal=decimal, sheet=sheet, encoding=encoding
     )
     if json:

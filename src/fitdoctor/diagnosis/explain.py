@@ -6,6 +6,14 @@ from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.diagnosis.verdict import BEST_RECIPE, Cure, Examination, judge
 
 NO_START = "Time ran out before the start was trained, so it was not diagnosed."
+OUT_OF_REACH = (
+    "Even on its own training rows the model does far worse than a constant guess, and no remedy "
+    "changed that. The usual cause is targets or inputs that were not scaled."
+)
+STANDARDISE = (
+    "Standardise the targets and the inputs: subtract the mean and divide by the standard "
+    "deviation. Then run this again."
+)
 _MORE_TIME = "Let it run for longer, with a larger budget or none."
 _TROUBLES = {
     "diverged": "its training diverges",

@@ -11,6 +11,7 @@ LARGE_GAP = 1.5  # likewise
 
 BLOW_UP = 10  # training error over its first value
 STALLED = 0.9  # training error over the constant's
+OUT_OF_REACH = 1.5  # likewise, above which a user's model underfits whatever the signal
 VANISHING = 1e-3  # a layer's first gradient over the last layer's, on a table
 EXPLODING = 1e3  # the length of a layer's first gradient, with inputs and target standardised
 

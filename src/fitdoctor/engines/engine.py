@@ -183,6 +183,9 @@ class Engine(Trainer[Network]):
         return encoder.only(np.flatnonzero(wanted[encoder.sources]))
 
 
+MakeEngine = Callable[[Dataset], Engine]
+
+
 def _on_components(staged: Staged) -> Staged:
     """Train on principal components, then fold the projection into the first layer."""
     data, job, encoder, _ = staged

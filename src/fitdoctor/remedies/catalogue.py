@@ -84,6 +84,9 @@ class Patient(ABC):
             return "The start trains without diverging or gradient trouble."
         return remedy.obstacle(self)
 
+    def steps(self, recipe: Any) -> int:
+        return recipe.epochs * -(-self.rows // recipe.batch_size)
+
     def lengthened(self, recipe: Any, factor: float) -> Any:
         """With more epochs, as fewer rows need."""
         return recipe.dosed({"epochs": round(recipe.epochs * factor)})
@@ -141,9 +144,9 @@ def ladder(field: str, patient: Patient, *values: float) -> Races:
     return [[{field: rounded(value)} for value in values], *too_much]
 
 
-def decays(patient: Patient, steps: int, *shrinks: float) -> Races:
+def decays(patient: Patient, *shrinks: float) -> Races:
     # Alone, decay shrinks weights by exp(-rate * decay * steps), so the grid is in that unit.
-    rate = patient.start.learning_rate
+    rate, steps = patient.start.learning_rate, patient.steps(patient.start)
     return ladder("weight_decay", patient, *(min(each / steps, 0.3) / rate for each in shrinks))
 
 

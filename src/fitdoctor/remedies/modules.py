@@ -1,6 +1,5 @@
 """The remedies for a user's PyTorch module: when each applies, and which strengths to try."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,10 +47,6 @@ class ModulePatient(OwnPatient):
     def remedies(self) -> Sequence[Remedy]:
         return REMEDIES
 
-    @property
-    def steps(self) -> int:
-        return self.start.epochs * math.ceil(self.rows / self.start.batch_size)
-
     def why_not(self, remedy: Remedy) -> str | None:
         if self.stalled and not remedy.repairs:
             return "The start does not learn at all, so only repairs can be measured on it."
@@ -84,17 +79,15 @@ class ModulePatient(OwnPatient):
             return dose | mixture(list(varied), shared=False)
 
         usual = [dose for dose in self.alterations()[:2] if not harms(next(iter(dose)))]
-        proven = [best_of(name) for name in _AUGMENTATIONS]
-        light = 0 if harms("weight_decay") else 0.3, 0 if harms("dropout") else 0.1
-        return [
-            regularised(1.5, 0.2, 0 if self.image_side else 0.4, *usual[:1]),
-            regularised(2, 0.2, 0.3, *usual)
-            if self.image_side
-            else regularised(
-                2, 0.3, 1.0, *({k: 2 * v for k, v in dose.items()} for dose in usual[:1])
-            ),
-            regularised(*light, 0, *proven),
-        ]
+        own = self.dropout or 0.0
+        if self.image_side:
+            medium = regularised(1.5, max(own, 0.2), 0, *usual[:1])
+            strong = regularised(2, max(own, 0.2), 0.3, *usual)
+        else:  # Noise does less than moving a picture, so mixup does more.
+            medium = regularised(1.5, max(own, 0.2), 0.4, *usual)
+            strong = regularised(2, max(own, 0.3), 1.0, *[{"noise": 2 * d["noise"]} for d in usual])
+        shrink, dropout = 0 if harms("weight_decay") else 0.3, own if harms("dropout") else 0.1
+        return [medium, strong, regularised(shrink, dropout, 0, *map(best_of, _AUGMENTATIONS))]
 
     def moves(self, leader: Regimen, gap: float) -> list[Dose]:
         """More regularisation while it still learns its rows by heart, and else less."""
@@ -118,7 +111,7 @@ class ModulePatient(OwnPatient):
 
     def _decay(self, regimen: Regimen, shrink: float) -> float:
         """The decay that alone would shrink weights by exp(-shrink)."""
-        travel = regimen.learning_rate * self.steps * regimen.epochs / self.start.epochs
+        travel = regimen.learning_rate * self.steps(regimen)
         travel /= 1 if regimen.schedule == "constant" else 2
         return rounded(min(shrink / travel, 0.2 / regimen.learning_rate))
 
@@ -156,7 +149,7 @@ def _unless(fact: str, reason: str) -> Any:
 
 REMEDIES = (
     Remedy("capacity", _capacity, detail="To try other sizes, name the factory's arguments."),
-    Remedy("weight-decay", lambda p: decays(p, p.steps, 1, 0.1, 4), detail=DECOUPLED),
+    Remedy("weight-decay", lambda p: decays(p, 1, 0.1, 4), detail=DECOUPLED),
     EARLY_STOPPING,
     Remedy(
         "dropout",

@@ -1,6 +1,5 @@
 """The remedies for our own networks on a table: when each applies, and which strengths to try."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,10 +45,6 @@ class NetworkPatient(Patient):
     @property
     def remedies(self) -> Sequence[Remedy]:
         return REMEDIES
-
-    @property
-    def steps(self) -> int:
-        return self.start.epochs * math.ceil(self.rows / self.start.batch_size)
 
     def why_not(self, remedy: Remedy) -> str | None:
         if self.start.optimizer == "path" and remedy.name not in _FOR_PATHS:
@@ -104,7 +99,7 @@ def _needs_hidden_layers(patient: NetworkPatient) -> str | None:
 
 REMEDIES = (
     Remedy("capacity", _capacity),
-    Remedy("weight-decay", lambda p: decays(p, p.steps, 4, 1, 16), detail=DECOUPLED),
+    Remedy("weight-decay", lambda p: decays(p, 4, 1, 16), detail=DECOUPLED),
     EARLY_STOPPING,
     Remedy("dropout", lambda p: ladder("dropout", p, 0.3, 0.1, 0.6), _needs_hidden_layers),
     Remedy("l1", _l1),

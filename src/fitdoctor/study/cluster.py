@@ -1,6 +1,7 @@
 """Runs jobs on a Dask cluster."""
 
 import threading
+import warnings
 from concurrent.futures import Future
 from typing import Any
 from uuid import uuid4
@@ -62,7 +63,9 @@ class Cluster(Venue):
         threads = self._client.nthreads().values()
         super().__init__(trainer, sum(threads) if trainer.thread_safe else len(threads))
         # As a task's result, it can be made again if every worker that held it is lost.
-        self._sent = self._client.submit(_same, trainer, key=f"fitdoctor-data-{uuid4().hex}")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            self._sent = self._client.submit(_same, trainer, key=f"fitdoctor-data-{uuid4().hex}")
 
     def call(self, task: Task[Result], argument: Any, seconds: float) -> Result:
         key = f"fitdoctor-job-{uuid4().hex}"

@@ -7,21 +7,20 @@ import pandas as pd
 
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.metrics import Metric
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.repeats import bind_copies
 from fitdoctor.diagnosis.thresholds import BLOW_UP
+from fitdoctor.engines.engine import MakeEngine
 from fitdoctor.study.lab import Candidate, Lab, folds_of
 from fitdoctor.study.options import Options, whole_number
 from fitdoctor.study.runner import running
-from fitdoctor.study.study import make_engine
 
 
 def cross_validate(
     data: Dataset,
     recipes: Sequence[Recipe],
     folds: int,
-    metric: Metric,
+    make_engine: MakeEngine,
     curves: bool,
     options: Options,
 ) -> pd.DataFrame:
@@ -30,7 +29,7 @@ def cross_validate(
     if whole_number("number of folds", folds, 2) > len(data):
         raise InputError(f"{folds} folds need more than {len(data)} rows. Use fewer folds.")
     data, _ = bind_copies(data)
-    engine, rows = make_engine(data, metric, options), np.arange(len(data))
+    engine, rows = make_engine(data), np.arange(len(data))
     for recipe in recipes:
         engine.check_size(recipe)
     with running(engine, options) as runner:
@@ -51,7 +50,7 @@ def cross_validate(
             "diverged": candidate.diverged or lab.loss(candidate) > blown_up,
             "parameters": candidate.trials[0].size,
             "best_epoch": np.median(stops) if stops else np.nan,
-            "metric": metric.name,
+            "metric": lab.metric.name,
         } | ({"history": lab.history(candidate)} if curves else {})
 
     return pd.DataFrame(map(row, candidates))

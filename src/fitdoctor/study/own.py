@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitdoctor.core.arrays import Floats
-from fitdoctor.core.difference import finite
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.evidence import Evidence, Score
+from fitdoctor.core.evidence import Evidence
 from fitdoctor.core.folds import Split
 from fitdoctor.core.job import Trial
-from fitdoctor.core.metrics import sharpen
 from fitdoctor.core.pausing import OutOfTime
+from fitdoctor.diagnosis import explain
 from fitdoctor.diagnosis import thresholds as limit
 from fitdoctor.diagnosis.verdict import is_gain
 from fitdoctor.remedies.catalogue import OwnPatient
@@ -25,24 +24,18 @@ from fitdoctor.study.blending import choose_one, cross_fit
 from fitdoctor.study.conclusions import Extras, Intake, Results, conclude, training_trouble
 from fitdoctor.study.effects import RemedyTrials, Tested
 from fitdoctor.study.lab import Candidate, Lab
+from fitdoctor.study.own_score import cross_fitted_score, held_out_score, is_users_split
 from fitdoctor.study.plan import Plan
 from fitdoctor.study.refinement import Refinement
 from fitdoctor.study.winner import (
     Winner,
     beats_constant,
     for_all_rows,
-    held_out_method,
-    reaching_down,
-    score_of,
 )
 
 _LEAST_SECONDS = 0.2  # that the start gets, whatever the budget
-_REFIT_GAIN = 0.1  # the share of the gap that a quarter more rows may close
 _NEARLY_EXACT = 0.05  # of a constant's error
-_FAR_WORSE = 1.5  # times a constant's error
-_REFITTED = "The returned model was then trained on all rows, so the score is conservative."
 _ONE_FOLD = "The returned model is one fold's, since training on all rows was cut short or failed."
-_CHOSEN_APART = "Each part was scored with the recipe and calibration that the other parts chose."
 
 
 class Treated(NamedTuple):
@@ -88,32 +81,18 @@ def examine_own(
     runner.stage("Training the treated model", 1, 0.97)
     recipe, refitted, extras = _final(plan, winner, constant)
     trial = None if winner.single.recipe is None else refitted or winner.single.trials[0]
-    score = _score(lab, winner, sharpness, start, constant, refitted is not None)
+    score = cross_fitted_score(lab, winner, sharpness, start, constant, refitted is not None)
     if plan.held_out and predict_held_out and trial:
-        score = _held_out_score(plan, predict_held_out, winner.single, trial, start, constant)
-    if trial and not refitted and not _is_users_split(lab):
+        score = held_out_score(plan, predict_held_out, winner.single, trial, start, constant)
+    if trial and not refitted and not is_users_split(lab):
         score = replace(score, method=f"{score.method} {_ONE_FOLD}")
     evidence = conclude(Results(start, remedies, winner, score, extras), intake)
-    is_far_off = winner.single.train_error > _FAR_WORSE * constant.error
+    is_far_off = winner.single.train_error > limit.OUT_OF_REACH * constant.error
     if evidence.verdict == "no-signal" and is_far_off and not lab.data.classes:
-        evidence = _out_of_reach(evidence)
+        # A model that cannot even reach the mean target says nothing about the signal.
+        summary, next_step = explain.OUT_OF_REACH, explain.STANDARDISE
+        evidence = replace(evidence, verdict="underfit", summary=summary, next_step=next_step)
     return Treated(evidence, recipe, sharpness, trial)
-
-
-def _out_of_reach(evidence: Evidence) -> Evidence:
-    """A model that cannot even reach the mean target says nothing about the signal."""
-    return replace(
-        evidence,
-        verdict="underfit",
-        summary=(
-            "Even on its own training rows the model does far worse than a constant guess, and no "
-            "remedy changed that. The usual cause is targets or inputs that were not scaled."
-        ),
-        next_step=(
-            "Standardise the targets and the inputs: subtract the mean and divide by the standard "
-            "deviation. Then run this again."
-        ),
-    )
 
 
 def _choose(lab: Lab, candidates: list[Candidate], constant: Candidate) -> tuple[Winner, float]:
@@ -136,10 +115,6 @@ def _choose(lab: Lab, candidates: list[Candidate], constant: Candidate) -> tuple
     return Winner(pool[choice.single], chosen, chosen, signal), sharpness
 
 
-def _is_users_split(lab: Lab) -> bool:
-    return len(lab.folds[0].train) == len(lab.rows)
-
-
 def _final(
     plan: Plan[OwnPatient], winner: Winner, constant: Candidate
 ) -> tuple[Any, Trial[Any] | None, Extras]:
@@ -149,7 +124,7 @@ def _final(
         return plan.patient.start, None, extras
     recipe = for_all_rows(lab, best.recipe)
     whole = lab.job(recipe, Split(np.arange(len(lab.data)), np.arange(1)), len(lab.folds))
-    jobs = [] if _is_users_split(lab) else [whole]
+    jobs = [] if is_users_split(lab) else [whole]
     lab.runner.start(jobs)
     if best.recipe != plan.patient.start:
         extras.single_history = lab.history(best)
@@ -159,50 +134,6 @@ def _final(
     worst = max(2 * best.error, _NEARLY_EXACT * constant.error)
     sound = [trial for trial in lab.runner.collect(jobs) if trial and trial.train_error <= worst]
     return recipe, sound[0] if sound else None, extras
-
-
-def _score(
-    lab: Lab,
-    winner: Winner,
-    sharpness: float,
-    start: Candidate | None,
-    constant: Candidate,
-    is_refitted: bool = False,
-) -> Score:
-    rows = f"{len(lab.sample.rows):,}"
-    if _is_users_split(lab):
-        method = f"Measured on your {rows} validation rows, in five parts. {_CHOSEN_APART}"
-    else:
-        method = f"Cross-validated on {rows} rows. {_CHOSEN_APART}"
-        if is_refitted:
-            method += f" {_REFITTED}"
-    score = score_of(lab.sample, winner.predictions, method, start)
-    score = replace(score, single=score.treated, constant=finite(constant.error))
-    if winner.single.recipe is None:
-        return replace(score, single=None, treated=None, low=None, high=None)
-    if _is_users_split(lab):
-        returned = lab.sample.measure(sharpen(winner.single.predictions, sharpness)).value
-        return replace(score, returned=finite(returned))
-    return reaching_down(score, winner.single.train_error, _REFIT_GAIN)
-
-
-def _held_out_score(
-    plan: Plan[OwnPatient],
-    predict: Callable[[Trial[Any]], Floats],
-    best: Candidate,
-    returned: Trial[Any],
-    start: Candidate,
-    constant: Candidate,
-) -> Score:
-    lab, sample = plan.lab, plan.held_out
-    assert sample
-    # The returned model has since trained on rows that were set aside, but not on a test table.
-    predictions = predict(best.trials[0] if sample.data is lab.data else returned)
-    score = score_of(sample, predictions, held_out_method(sample, lab.data), start)
-    before = predictions if best is start else predict(start.trials[0])
-    guess = np.tile(constant.predictions[0], (len(sample.rows), 1))
-    errors = [finite(sample.measure(each).value) for each in (before, guess)]
-    return replace(score, start=errors[0], single=score.treated, constant=errors[1])
 
 
 def _unfinished(plan: Plan[OwnPatient], intake: Intake) -> Treated:
@@ -218,7 +149,7 @@ def _unfinished(plan: Plan[OwnPatient], intake: Intake) -> Treated:
     start, constant = lab.gather(recipe, [trial]), lab.constant()
     kept = constant if start.diverged else start
     winner = Winner(kept, kept.predictions, kept.predictions, False)
-    score = _score(lab, winner, 1.0, None, constant)
+    score = cross_fitted_score(lab, winner, 1.0, None, constant)
     score = replace(score, method=f"Measured on {len(lab.sample.rows):,} rows it never saw.")
     remedies = RemedyTrials(replace(plan, lab=lab, race_folds=1), constant, constant)
     evidence = conclude(Results(None, remedies, winner, score, Extras()), intake)

@@ -1,6 +1,8 @@
 """The progress bar, and the notice that the first run compiles. Both go to stderr."""
 
+import math
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -11,19 +13,26 @@ if TYPE_CHECKING:
     import rich.progress
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    given = False
+class _Compiling(event.Listener):  # type: ignore[misc]
+    last_ended = -math.inf  # on the clock of `time.monotonic`
+    _is_announced = False
 
     def on_start(self, event: Any) -> None:
-        if not self.given and event.data["dispatcher"].py_func.__module__.startswith("fitdoctor"):
-            self.given = True
+        if not self._is_announced and _is_ours(event):
+            self._is_announced = True
             print("Compiling for this processor, once; the result is cached.", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
-        pass
+        if _is_ours(event):
+            self.last_ended = time.monotonic()
 
 
-event.register("numba:compile", _CompileNotice())
+def _is_ours(event: Any) -> bool:
+    return event.data["dispatcher"].py_func.__module__.startswith("fitdoctor")
+
+
+COMPILING = _Compiling()
+event.register("numba:compile", COMPILING)
 
 
 class Progress:

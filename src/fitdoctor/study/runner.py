@@ -16,11 +16,13 @@ from fitdoctor.engines.threads import cores, thread_pool
 from fitdoctor.engines.trainer import Trainer
 from fitdoctor.store.journal import Journal
 from fitdoctor.study.options import Options
-from fitdoctor.study.progress import Progress
+from fitdoctor.study.progress import COMPILING, Progress
 from fitdoctor.study.shelf import Shelf
 from fitdoctor.study.venues import Processes, Task, Venue
 
 Item = TypeVar("Item")
+
+_AFTER_COMPILING_SECONDS = 1.0
 
 
 class Runner:
@@ -47,7 +49,9 @@ class Runner:
         self.deadline = self._options.deadline(budget)
 
     def is_over(self) -> bool:
-        over = self._stopped or time.monotonic() > self.deadline
+        # A first run's budget may go on compiling. It should still come back with a model.
+        grace = min(_AFTER_COMPILING_SECONDS, (self._options.budget or 0) / 2)
+        over = self._stopped or time.monotonic() > max(self.deadline, COMPILING.last_ended + grace)
         self.cut_short |= over
         return over
 

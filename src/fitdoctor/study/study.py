@@ -8,13 +8,12 @@ import numpy as np
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.evidence import Evidence, Score
-from fitdoctor.core.metrics import Metric
 from fitdoctor.core.pausing import OutOfTime, pause
 from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.repeats import bind_copies
 from fitdoctor.diagnosis.verdict import decide
 from fitdoctor.engines.encoding import input_count
-from fitdoctor.engines.engine import Engine
+from fitdoctor.engines.engine import MakeEngine
 from fitdoctor.model.ensemble import Ensemble
 from fitdoctor.remedies.networks import NetworkPatient
 from fitdoctor.remedies.portfolio import plain_start
@@ -39,12 +38,20 @@ TablePlan = Plan[NetworkPatient]
 
 
 def examine(
-    prepared: Prepared, test: Dataset | None, start: Recipe | None, metric: Metric, options: Options
+    prepared: Prepared,
+    test: Dataset | None,
+    start: Recipe | None,
+    make_engine: MakeEngine,
+    options: Options,
 ) -> tuple[Evidence, Ensemble, Ensemble]:
     """The evidence, the treated model, and the best single recipe's model."""
     data, copies = bind_copies(prepared.dataset)
-    engine, intake = make_engine(data, metric, options), table_intake(prepared, data, copies, test)
-    journal = Journal(options.out, data, f"{metric.name} {options.device}") if options.out else None
+    engine, intake = make_engine(data), table_intake(prepared, data, copies, test)
+    journal = (
+        Journal(options.out, data, f"{engine.metric.name} {options.device}")
+        if options.out
+        else None
+    )
     with running(engine, options, journal) as runner, winding_up_on_ctrl_c(runner):
         plan = make_plan(runner, test, start, options)
         engine.check_size(plan.patient.start)
@@ -56,14 +63,6 @@ def examine(
         blend=treatment.ingredients,
     )
     return evidence, blend, single
-
-
-def make_engine(data: Dataset, metric: Metric, options: Options) -> Engine:
-    if options.device == "cpu":
-        return Engine(data, metric)
-    from fitdoctor.torch.engine.tables import DeviceEngine
-
-    return DeviceEngine(data, metric, options.device)
 
 
 def make_plan(

@@ -1,9 +1,9 @@
 """Diagnoses and treats PyTorch models."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fitdoctor.core.errors import needs_extra
+from fitdoctor.core.lazy import on_first_use
 
 with needs_extra("torch", "fitdoctor.torch"):
     import torch  # noqa: F401
@@ -42,12 +42,7 @@ _HOMES = {
     "treat": "treating",
     "watch": "watching",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fitdoctor.torch' has no attribute {name!r}")
-    return getattr(import_module(f"fitdoctor.torch.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -3,9 +3,8 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,30 +18,17 @@ from fitdoctor.core.metrics import OWN_LOSS, Metric, find_metric
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.core.regimen import Regimen
 from fitdoctor.engines.trainer import SAMPLE_ROWS, Trainer
-from fitdoctor.torch.batches import Batch
 from fitdoctor.torch.dropout import Dropout
-from fitdoctor.torch.engine.alone import optimised, train_alone
+from fitdoctor.torch.engine.alone import train_alone
 from fitdoctor.torch.engine.bundling import most_in_a_stack, stacks
-from fitdoctor.torch.engine.course import Rule, sole_use
+from fitdoctor.torch.engine.course import sole_use
 from fitdoctor.torch.engine.stack import Stack
-from fitdoctor.torch.engine.updates import rule_of
-from fitdoctor.torch.treatment import stacking
 from fitdoctor.torch.treatment.augmenting import Features
 from fitdoctor.torch.treatment.case import Case
 from fitdoctor.torch.treatment.guessing import best_guess, not_positive
 from fitdoctor.torch.treatment.learner import Learner, Trained, predictions
+from fitdoctor.torch.treatment.method import Method, choose_method
 from fitdoctor.torch.treatment.task import Task
-
-_BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION = 20, 12  # with gradients, moments and temporaries
-
-
-class Method(NamedTuple):
-    """How models of one architecture are trained."""
-
-    why_alone: str | None  # None if they are stacked
-    rules: dict[str, Rule]
-    channels_last: bool
-    bytes: int  # that one takes in training
 
 
 def loss_metric(task: Task) -> Metric:
@@ -149,41 +135,10 @@ class ModuleTrainer(Trainer[Trained]):
     def method(self, regimen: Regimen) -> Method:
         if regimen.architecture not in self._methods:
             with sole_use():
-                self._methods[regimen.architecture] = self._probe(regimen)
+                self._methods[regimen.architecture] = choose_method(
+                    self.case, regimen, self.task.loss
+                )
         return self._methods[regimen.architecture]
-
-    def _probe(self, regimen: Regimen) -> Method:
-        case, loss = self.case, self.task.loss
-        anatomy, model = case.anatomy(regimen), case.model(regimen, 1)
-        batch = case.read(model, case.probe_rows)
-        learning = stacking.gradients(model, batch, loss)
-        rules: dict[str, Any] = dict.fromkeys(learning, Rule())
-        if case.factory.has_optimizer:
-            optimizer = case.factory.optimizer(model)
-            groups = optimised(model, optimizer)
-            rules = {name: rule_of(optimizer, groups[name]) for name in learning if name in groups}
-        why = stacking.why_slower(model, anatomy, case.device)
-        if case.examples.tensors is None:
-            why = "its rows are read batch by batch"
-        elif None in rules.values():
-            why = "only plain SGD, Adam and AdamW can be stacked"
-        if not why:
-            other = case.read(model, (case.probe_rows + 1) % case.examples.count)
-            models = [case.model(regimen, seed) for seed in (1, 2)]
-            why = stacking.why_unstackable(models, other, batch, loss)
-        size = _BYTES_PER_WEIGHT * stacking.size_of(model)
-        size += _BYTES_PER_ACTIVATION * anatomy.activations
-        return Method(
-            why, rules, anatomy.convolves and self._takes_channels_last(model, batch), size
-        )
-
-    def _takes_channels_last(self, model: nn.Module, batch: Batch) -> bool:
-        """The faster layout for images, which a model that calls `view` may refuse."""
-        with suppress(RuntimeError):
-            moved = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-            stacking.gradients(moved, batch, self.task.loss)
-            return True
-        return False
 
     def constant(self, split: Split) -> Trial[Any]:
         if self.task.kind != "loss":
