@@ -37,7 +37,7 @@ def test_the_result_is_the_local_one_and_the_data_is_sent_once(client):
     report = fitdoctor.fit(mixed(), "price", cluster=client.scheduler.address)
     assert report.to_dict() == fitdoctor.fit(mixed(), "price").to_dict()
     counts = finished(client)
-    assert counts["fitdoctor-data"] == 1
+    assert (counts["fitdoctor-data"], counts["fitdoctor-trainer"]) == (1, 2)
     assert counts["fitdoctor-job"] > 100
 
 

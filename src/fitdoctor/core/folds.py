@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,18 @@ class Split:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", digest(self.train, self.score))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every job that goes to another process carries one, so rising rows travel as bits."""
+        if not len(self.train) or (np.diff(self.train) <= 0).any():
+            return Split, (self.train, self.score)
+        is_trained = np.zeros(self.train[-1] + 1, bool)
+        is_trained[self.train] = True
+        return _from_bits, (np.packbits(is_trained), self.score)
+
+
+def _from_bits(bits: np.ndarray, score: Ints) -> Split:
+    return Split(np.flatnonzero(np.unpackbits(bits).view(bool)), score)
 
 
 def make_folds(
@@ -71,6 +84,8 @@ def spaced(rows: Ints, limit: int) -> Ints:
 def deal(data: Dataset, rows: Ints, count: int, seed: int) -> Ints:
     """A part number for each row. Groups stay whole, and classes and sizes are spread evenly."""
     groups = rows if data.groups is None else data.groups[rows]
+    if data.groups is None and not data.classes and (np.diff(rows) > 0).all():
+        return np.random.default_rng(seed).permutation(len(rows)) % count  # the same, unsorted
     _, first, group_of, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )

@@ -27,7 +27,8 @@ from fitdoctor.engines.supervision import Supervision
 from fitdoctor.engines.trainer import SAMPLE_ROWS, Trainer, without
 
 MAX_WEIGHTS = 10_000_000
-_MATRIX_CELLS = 20_000_000  # the most that the steps which need an encoded matrix look at
+# The most that the steps which need an encoded matrix look at.
+_MATRIX_ROWS, _MATRIX_CELLS = 100_000, 20_000_000
 _FEW_ROWS = 1000  # below this, one held-out part is too noisy to choose a penalty
 _UPDATE_ROWS = 12  # an optimiser step costs about as much as this many rows
 _UNIT_WORK = 16
@@ -220,4 +221,4 @@ def _without_layers(data: Dataset, rows: Ints, encoder: Encoder) -> Network:
 
 
 def _affordable(rows: Ints, encoder: Encoder) -> Ints:
-    return spaced(rows, max(_FEW_ROWS, _MATRIX_CELLS // encoder.width))
+    return spaced(rows, min(_MATRIX_ROWS, max(_FEW_ROWS, _MATRIX_CELLS // encoder.width)))

@@ -3,8 +3,11 @@
 import threading
 import warnings
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any
 from uuid import uuid4
+
+import cloudpickle
 
 from fitdoctor.core.errors import InputError, needs_extra
 from fitdoctor.engines.trainer import Trainer
@@ -53,6 +56,7 @@ class Cluster(Venue):
 
     def __init__(self, trainer: Trainer[Any], executor: object) -> None:
         self._client, self._is_ours = connect(executor)
+        self._free: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         try:
             self._client.wait_for_workers(1, WAIT_SECONDS)
         except TimeoutError as error:
@@ -60,22 +64,29 @@ class Cluster(Venue):
             raise InputError(
                 "The Dask cluster has no workers. Start some, or wait until they have joined."
             ) from error
-        threads = self._client.nthreads().values()
-        super().__init__(trainer, sum(threads) if trainer.thread_safe else len(threads))
-        # As a task's result, it can be made again if every worker that held it is lost.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            self._sent = self._client.submit(_same, trainer, key=f"fitdoctor-data-{uuid4().hex}")
+            packed = self._submit("data", None, bytes, cloudpickle.dumps(trainer))
+        # A copy of its own for each worker, since Dask drops spare replicas between jobs. As
+        # tasks' results, they can be made again when a worker is lost.
+        for worker, threads in self._client.nthreads().items():
+            own = self._submit("trainer", worker, cloudpickle.loads, packed)
+            for _ in range(threads if trainer.thread_safe else 1):
+                self._free.put((worker, own))
+        super().__init__(trainer, self._free.qsize())
+
+    def _submit(self, kind: str, worker: str | None, *call: Any) -> Any:
+        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.submit(*call, key=f"fitdoctor-{kind}-{uuid4().hex}", **place)
 
     def call(self, task: Task[Result], argument: Any, seconds: float) -> Result:
-        key = f"fitdoctor-job-{uuid4().hex}"
-        return awaited(self._client.submit(perform, self._sent, task, argument, seconds, key=key))
+        worker, own = self._free.get()
+        try:
+            return awaited(self._submit("job", worker, perform, own, task, argument, seconds))
+        finally:
+            self._free.put((worker, own))
 
     def close(self) -> None:
-        self._sent = None
+        self._free = SimpleQueue()  # Without their futures, the workers forget the data.
         if self._is_ours:
             self._client.close()
-
-
-def _same(trainer: Trainer[Any]) -> Trainer[Any]:
-    return trainer

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -56,18 +57,20 @@ def perform(
 
 def awaited(future: "Future[Result | OutOfTime]") -> Result:
     """What `perform` gives in another process, unless our own time runs out first."""
-    give_up = math.inf
-    while time.monotonic() < give_up:
-        with suppress(TimeoutError):
-            if isinstance(result := future.result(POLL_SECONDS), OutOfTime):
-                raise result
-            return result
+    # Asking a Dask future again and again would take time from the workers.
+    done, give_up = threading.Event(), math.inf
+    future.add_done_callback(lambda _: done.set())
+    while not done.wait(POLL_SECONDS):
         try:
             pause()
         except OutOfTime:
             give_up = min(give_up, time.monotonic() + _GRACE_SECONDS)
-    future.cancel()
-    raise OutOfTime
+            if time.monotonic() >= give_up:
+                future.cancel()
+                raise
+    if isinstance(result := future.result(), OutOfTime):
+        raise result
+    return result
 
 
 class Processes(Venue):
