@@ -21,7 +21,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import fitdoctor
 from fitdoctor import InputError
 from fitdoctor.remedies.knobs import known_knobs
-from fitdoctor.study import estimator as study
+from fitdoctor.study.estimator import study
 from fitdoctor.study.runner import Runner
 
 
@@ -240,10 +240,10 @@ def test_the_snippet_leaves_out_the_rows_that_cleaning_did():
 
 
 def test_the_snippet_adds_the_jittered_copies(monkeypatch):
-    snippet = study._snippet
+    snippet = study.snippet_lines
     monkeypatch.setattr(
         study,
-        "_snippet",
+        "snippet_lines",
         lambda t, _, start, out: snippet(t, start.dosed({"jitter": 0.2}), start, []),
     )
     table, start = linear(60, 3, 3, 1), KNeighborsRegressor()
