@@ -33,6 +33,12 @@ class Prescription:
     def dosed(self, dose: Dose) -> Self:
         return replace(self, **dose)
 
+    def _dosed_into(self, others: str, dose: Dose) -> Self:
+        """For a user's model: names that are not fields go into the dict in the field `others`."""
+        own = {name: value for name, value in dose.items() if name in vars(self)}
+        theirs = getattr(self, others) | {k: v for k, v in dose.items() if k not in own}
+        return replace(self, **own, **{others: theirs})
+
     def changes(self, base: "Prescription") -> Dose:
         """The settings in which this differs from `base`."""
         before = base.settings()

@@ -45,10 +45,7 @@ class Regimen(Prescription):
         return {k: v for k, v in vars(self).items() if k != "arguments"} | self.arguments
 
     def dosed(self, dose: Dose) -> Self:
-        """Names that are not fields are the factory's arguments."""
-        own = {name: value for name, value in dose.items() if name in vars(self)}
-        arguments = self.arguments | {k: v for k, v in dose.items() if k not in own}
-        dosed = replace(self, **own, arguments=arguments)
+        dosed = self._dosed_into("arguments", dose)
         # These end well only if they run to their end.
         is_planned = dosed.average or dosed.schedule != "constant"
         return replace(dosed, early_stopping=False) if is_planned else dosed

@@ -1,6 +1,6 @@
 """How a user's own scikit-learn estimator is changed."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fitdoctor.core.recipe import Dose, Prescription
@@ -18,7 +18,4 @@ class Tuning(Prescription):
         return self.parameters | {k: v for k, v in vars(self).items() if k != "parameters"}
 
     def dosed(self, dose: Dose) -> Self:
-        """Names that are not fields are the estimator's parameters."""
-        own = {name: value for name, value in dose.items() if name in vars(self)}
-        parameters = self.parameters | {k: v for k, v in dose.items() if k not in own}
-        return replace(self, **own, parameters=parameters)
+        return self._dosed_into("parameters", dose)

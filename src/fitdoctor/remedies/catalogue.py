@@ -44,7 +44,7 @@ DECOUPLED = "This is decoupled decay, as in AdamW, not an L2 term in the loss. B
 ESSENTIAL = {"capacity", "weight-decay", "early-stopping"}
 # They treat training that fails, not a fit that is too loose or too tight.
 REPAIRS = {"initialisation", "activation", "normalisation", "clipping", "learning-rate"}
-_ADDITIVE = {"weight_decay", "l1", "input_l1", "dropout", "noise", "mixup", "swap", "smoothing"}
+_ADDITIVE = {"weight_decay", "l1", "input_l1", "dropout", "noise", "mixup", "swap"}
 
 Races = list[list[Dose]]  # each is run on its own, and has its most promising dose first
 

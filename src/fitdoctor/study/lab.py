@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,14 @@ class Lab:
 
     def job(self, recipe: Any, split: Split, number: int, record: bool = False) -> Job:
         return Job(recipe, split, (self.seed * 1009 + number) % 2**63, record)
+
+    @cached_property
+    def all_rows(self) -> Split:
+        """For a final model, which nothing is left to score."""
+        return Split(np.arange(len(self.data)), np.arange(1))
+
+    def final_job(self, recipe: Any) -> Job:
+        return self.job(recipe, self.all_rows, len(self.folds))
 
     def evaluate(
         self, recipes: Sequence[Any], folds: int | None = None, record: bool = False

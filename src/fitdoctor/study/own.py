@@ -12,7 +12,6 @@ import numpy as np
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Evidence
-from fitdoctor.core.folds import Split
 from fitdoctor.core.job import Trial
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.diagnosis import explain
@@ -123,8 +122,7 @@ def _final(
     if best.recipe is None:
         return plan.patient.start, None, extras
     recipe = for_all_rows(lab, best.recipe)
-    whole = lab.job(recipe, Split(np.arange(len(lab.data)), np.arange(1)), len(lab.folds))
-    jobs = [] if is_users_split(lab) else [whole]
+    jobs = [] if is_users_split(lab) else [lab.final_job(recipe)]
     lab.runner.start(jobs)
     if best.recipe != plan.patient.start:
         extras.single_history = lab.history(best)

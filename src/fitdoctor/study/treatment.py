@@ -9,7 +9,6 @@ import numpy as np
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.difference import finite
 from fitdoctor.core.evidence import Ingredient, Score
-from fitdoctor.core.folds import Split
 from fitdoctor.core.outliers import widened
 from fitdoctor.model.ensemble import Ensemble, Member
 from fitdoctor.study.blending import choose, cross_fit
@@ -42,17 +41,12 @@ class Treatment:
         lab = self.lab
         # Fold models that end in the past would be stale.
         members = [self.single, *(self.blend.members if lab.data.times is not None else ())]
-        split = Split(np.arange(len(lab.data)), np.arange(1))
-        jobs = {
-            m: lab.job(for_all_rows(lab, m.recipe), split, len(lab.folds))
-            for m in members
-            if m.recipe
-        }
+        jobs = {m: lab.final_job(for_all_rows(lab, m.recipe)) for m in members if m.recipe}
         lab.runner.start(list(jobs.values()))
 
         def fresh(member: Member) -> Member:
             if not member.recipe:
-                return replace(member, networks=[lab.trainer.constant(split).model])
+                return replace(member, networks=[lab.trainer.constant(lab.all_rows).model])
             [trial] = lab.runner.collect([jobs[member]])
             if trial and np.isfinite(trial.predictions).all():
                 return replace(member, networks=[trial.model])

@@ -87,10 +87,8 @@ def admit(
         raise InputError("A metric needs a loss on one class or one number for each row.")
     _check_valid(case, model, task)
 
-    data = replace(case.dataset(task, model), groups=_group_codes(groups, case))
-    data, copies = (
-        bind_copies(_labelled(data, task)) if not case.valid else (_labelled(data, task), 0)
-    )
+    data = _labelled(replace(case.dataset(task, model), groups=_group_codes(groups, case)), task)
+    data, copies = (data, 0) if case.valid else bind_copies(data)
     rate = DEFAULT_RATE
     if case.factory.has_optimizer:
         rate = float(case.factory.optimizer(model).param_groups[0]["lr"])
