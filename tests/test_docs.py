@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+import tomllib
 from dataclasses import fields
 from pathlib import Path
 
@@ -12,12 +13,16 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+import fitdoctor
+import fitdoctor.export
+import fitdoctor.torch
 from fitdoctor import Recipe
 from fitdoctor.checks.verdict import CHECKS
 from fitdoctor.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FIRST_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/tutorial-*.md"))]
 
 
 def blocks(page):
@@ -72,6 +77,29 @@ def test_commands_and_examples_run(page, tmp_path, monkeypatch, capsys):
             run_commands(text)
 
 
+@pytest.mark.parametrize("page", FIRST_PAGES, ids=lambda page: page.name)
+def test_only_the_install_command_of_the_first_pages_is_not_run(page):
+    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    for block in set(fenced) - set(blocks(page)):
+        assert re.fullmatch(r"pip install .*\n", block[1])
+
+
+def test_the_extras_and_make_targets_that_the_manual_names_exist():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    extras = re.findall(r'(?:pip install "[\w.]+\[|extra\s`)(\w+)', text)
+    assert extras and set(extras) <= project["optional-dependencies"].keys()
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
+    assert set(re.findall(r"`make\s([\w-]+)`", text)) <= set(targets)
+
+
+def test_the_manual_covers_every_public_name():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    packages = fitdoctor, fitdoctor.export, fitdoctor.torch
+    names = [f"{each.__name__}.{name}" for each in packages for name in each.__all__]
+    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", text)] == []
+
+
 def test_every_option_that_the_manual_gives_exists():
     commands = get_command(app).commands
     for page in PAGES:
@@ -91,7 +119,7 @@ def test_the_reference_is_as_the_code_generates_it():
 
 
 def test_links_lead_to_pages_and_headings():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
