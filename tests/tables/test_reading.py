@@ -1,13 +1,17 @@
 """The options that settle an ambiguous file, and the limits of size."""
 
+from unittest.mock import create_autospec
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables import convert, delimited, infer, limits, parquet
+from fitdoctor.tables import convert, delimited, infer, limits, parallel, parquet
 from fitdoctor.tables.prepare import prepare
-from fitdoctor.tables.read import read_table
+from fitdoctor.tables.read import open_table, read_table
 from fitdoctor.tables.reading import UNTOLD, Reading
 from fitdoctor.tables.stream import matrices
 
@@ -164,3 +168,17 @@ def test_limits_are_met_before_the_rows_are_converted(homes, write, monkeypatch)
             prepare(source, "price")
     with pytest.raises(InputError, match="100,001 columns"):
         read_table(write("a," * 100_000 + "y\n"))
+
+
+@pytest.mark.parametrize("cores", [1, 4])
+def test_parquet_uses_threads_by_the_rule_for_csv(cores, homes, tmp_path, monkeypatch):
+    homes.to_parquet(path := tmp_path / "homes.parquet")
+    monkeypatch.setattr(parallel, "cores", lambda: cores)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 64)
+    spies = []
+    for method in "read", "iter_batches":
+        spies.append(create_autospec(real := getattr(pq.ParquetFile, method), side_effect=real))
+        monkeypatch.setattr(pq.ParquetFile, method, spies[-1])
+    source = open_table(path)
+    assert len(source.whole()) == sum(map(len, source.blocks())) == len(homes)
+    assert [spy.call_args.kwargs["use_threads"] for spy in spies] == [cores == 4] * 2

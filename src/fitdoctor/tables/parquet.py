@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.machine import cores, is_out_of_memory
+from fitdoctor.core.machine import is_out_of_memory
 from fitdoctor.tables.files import File
 from fitdoctor.tables.limits import check_memory, check_size
+from fitdoctor.tables.parallel import arrow_may_use_threads
 from fitdoctor.tables.reading import Reading
 from fitdoctor.tables.table import BLOCK_CELLS, COMPACT, Table, compact, wrap
 
@@ -30,7 +31,7 @@ class ParquetTable:
             check_memory(rows, len(names), 5 * rows * len(names))
             step = max(1, BLOCK_CELLS // max(1, rows))
             groups = (names[at : at + step] for at in range(0, len(names) or 1, step))
-            threaded = cores() >= pa.cpu_count()
+            threaded = arrow_may_use_threads()
             frames = [_to_frame(stored.read(group, use_threads=threaded)) for group in groups]
         return wrap(pd.concat(frames, axis=1), self.reading)
 
@@ -38,9 +39,8 @@ class ParquetTable:
         with self._open() as (stored, names):
             check_size(0, len(names))
             row, step = 0, max(_FEWEST_ROWS, BLOCK_CELLS // max(1, len(names)))
-            for batch in stored.iter_batches(
-                step, columns=names, use_threads=cores() >= pa.cpu_count()
-            ):
+            threaded = arrow_may_use_threads()
+            for batch in stored.iter_batches(step, columns=names, use_threads=threaded):
                 yield wrap(_to_frame(pa.table(batch)), self.reading, first_row=row)
                 row += len(batch)
         if not row:
