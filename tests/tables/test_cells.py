@@ -5,6 +5,7 @@
 import io
 from datetime import date
 
+import dateutil.parser
 import msgspec
 import numpy as np
 import pandas as pd
@@ -70,6 +71,10 @@ QUANTITIES = [
     {"1 bedroom": 1, "2 bedrooms": 2, "3 Bedrooms": 3},
     {"3 days ago": 3, "5 days ago": 5, "2 weeks ago": 14},
     {"500G": 5e11, "1T": 1e12},
+    {"5K": 5e3, "20K": 2e4, "1M": 1e6},
+    {"$5K": 5e3, "$20K": 2e4},
+    {f"{n}K": 1e3 * n for n in range(30, 50)},
+    {"1M": 1, "3M": 3, "6M": 6, "1Y": 12},
     {"1st": 1, "2nd": 2, "3rd": 3, "11th": 11},
     {f"{n}.5": n + 0.5 for n in range(20)} | {"<0.1": 0.1, "> 100": 100, "~7": 7},
 ]
@@ -119,7 +124,7 @@ def test_a_target_is_a_quantity_unless_it_has_few_values():
     prepared = prepare(table(filled("{}h {}m")), "c")
     assert (prepared.target.task, prepared.dataset.y[0]) == ("regression", 3 * HOUR + 660)
     assert "seconds" in notes(prepared)["converted"]
-    for classes in (("1 kg", "2 kg", "500 g"), ("<=50K", ">50K"), ("1", "2", "3+")):
+    for classes in (("1 kg", "2 kg", "500 g"), ("<=50K", ">50K"), ("1", "2", "3+"), ("3G", "4G")):
         assert prepare(table(classes), "c").target.classes == classes
 
 
@@ -164,6 +169,11 @@ def test_a_quantity_that_cannot_be_read_is_named(cells):
         ["<=50K", ">50K"],
         ["<1 year", "1 year", "2 years", "10+ years"],
         ["2:1", "16:9", "4:3"],
+        ["2G", "3G", "3.5G", "4G", "5G"],
+        ["4K", "8K"],
+        ["1M", "3M", "6M", "12M"],
+        ["1B", "2B", "3B"],
+        ["4K"] * 30 + ["2K"] * 28 + ["1080p", "HD"],
     ],
     ids=lambda cells: cells[0],
 )
@@ -305,6 +315,16 @@ def test_numbers_that_could_all_be_dates_are_named(write):
 def test_full_years_settle_later_short_ones():
     prepared = prepare(table(pd.to_datetime(["1950-01-01", "1999-05-01"])), "y")
     assert days(read(prepared, ["13/02/65"])) == ["1965-02-13"]
+
+
+@pytest.mark.parametrize("this_year", [2027, 2045])
+def test_a_saved_model_reads_two_digit_years_alike_in_any_year(this_year, monkeypatch):
+    short = prepare(table(["13 Feb 85", "13 Feb 99"]), "y")
+    over_a_century = prepare(table(["1890-01-01", "2020-01-01"]), "y")
+    monkeypatch.setattr(dateutil.parser.DEFAULTPARSER.info, "_year", this_year)
+    for prepared in short, over_a_century:
+        cells = ["13 Feb 85", "Feb 13, 85.", "13/02/85"]
+        assert days(read(prepared, cells)) == ["1985-02-13"] * 3
 
 
 def test_a_spelling_of_format_1_reads_as_it_did():

@@ -16,7 +16,7 @@ from fitdoctor.tables.dates import DOTTED, last_year, last_year_around, parse_da
 from fitdoctor.tables.distinct import NO_LABEL, NO_VALUE, DistinctValues
 from fitdoctor.tables.labels import MOST_VERSIONS, are_versions
 from fitdoctor.tables.numerals import CODE, common_unit, lead, matches, parse_numbers
-from fitdoctor.tables.quantities import Quantity, find_quantity
+from fitdoctor.tables.quantities import Quantity, find_quantity, only_look_like_multiples
 from fitdoctor.tables.table import listing
 
 __all__ = ["NO_LABEL", "NO_VALUE", "PLAIN", "Cells", "Parsed", "Spelling"]
@@ -68,8 +68,7 @@ class Cells(DistinctValues):
             return typed
         if self.series.dtype.kind == "b" or not matches(self.texts, r"\d").any():
             return None
-        declared = isinstance(self.series.dtype, pd.CategoricalDtype)
-        if not force and (declared or self._holds_codes() or self.label_spelling.versions):
+        if not force and self._holds_labels():
             return None
         unit = common_unit(self.texts)
         best = self._attempt("number", Spelling(unit=unit)) or self._attempt("date", self._dates())
@@ -149,6 +148,15 @@ class Cells(DistinctValues):
             return False
         dates = np.fmin(*parse_dates(self.texts.filter(~matches(self.texts, NO_VALUE))))
         return not np.isnan(dates).any()
+
+    def _holds_labels(self) -> bool:
+        """Whether the column is a category, although its cells could be read as numbers."""
+        return (
+            isinstance(self.series.dtype, pd.CategoricalDtype)
+            or self._holds_codes()
+            or self.label_spelling.versions
+            or only_look_like_multiples(self.texts, self.counts)
+        )
 
     def _holds_codes(self) -> bool:
         """Codes are padded to one width, or only zeros tell them apart. Otherwise, among other

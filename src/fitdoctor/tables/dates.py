@@ -36,8 +36,9 @@ _NAMED_MONTH = (
 _NUMERIC_SHORT = r"^(\d\d?[-/.] ?\d\d?[-/.] ?)(%s)($|[ T,])"
 _NAMED_SHORT = (
     rf"(?i)^((?:[a-z]+,? )?(?:\d\d?[a-z.]*[- /]?{_MONTH}[-., /]*"
-    rf"|{_MONTH}[-. /]+\d\d?[a-z]*[-, /]+))(%s)($|[ T,])"
+    rf"|{_MONTH}[-. /]+\d\d?[a-z]*[-, /]+))(%s)($|[\sT,;]|\.$)"
 )
+_USUAL_LAST_YEAR = 2069  # where nothing says otherwise. The parser's own depends on today's date.
 _BIRTH = re.compile(r"(?i)birth|born|(^|[\W_])dob|geburt|naiss|nacim|nasc|рожд|出生|生日")
 _TO_COME = re.compile(r"(?i)expir|matur|retire|until|(^|[\W_])(due|end)")
 # The last takes anything, but is twenty times as slow.
@@ -54,7 +55,8 @@ def parse_dates(
         texts = pc.replace_with_mask(texts, pa.array(is_period), starts)
     clock = r"(?i)^(\d\d?:\d\d(:\d\d)?( ?[ap]m)?)$"
     texts = pc.replace_substring_regex(texts, clock, r"1970-01-01 \1")
-    if last_year and matches(texts, r"(?i)[a-z]{3}").any():
+    last_year = last_year or _USUAL_LAST_YEAR
+    if matches(texts, r"(?i)[a-z]{3}").any():
         texts = _with_centuries(texts, _NAMED_SHORT, last_year)
     day_first = np.full(len(texts), np.nan)
     certain = matches(texts, _YEAR_FIRST) | matches(texts, _NAMED_MONTH)
@@ -67,7 +69,7 @@ def parse_dates(
 
     year_last = matches(texts, _YEAR_LAST) & ~matches(texts, _VERSION)
     if year_last.any():
-        texts = _with_centuries(texts.filter(year_last), _NUMERIC_SHORT, last_year or 2069)
+        texts = _with_centuries(texts.filter(year_last), _NUMERIC_SHORT, last_year)
         for seconds, order in ((day_first, r"\3-\2-\1\4"), (month_first, r"\3-\1-\2\4")):
             seconds[year_last] = _parse(pc.replace_substring_regex(texts, _YEAR_LAST, order))
         dotted = np.flatnonzero(year_last)[matches(texts, r"^\d+\.") & day_before_dots]

@@ -33,6 +33,7 @@ _CLOCKS = {(":", ""): ("m", "s"), (":", ":", ""): ("h", "m", "s")}
 _IMPLIED = {"h": "m", "'": "in", "’": "in", "ft": "in"}  # as in 2h50 and 5'11  # noqa: RUF001
 _MOST_SHAPES, _LONGEST, _SAMPLE = 100, 80, 20_000
 _FEW_VALUES = 10
+_MOST_LABELS, _ROWS_PER_LABEL = 12, 2
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,24 @@ def find_quantity(texts: pa.Array, counts: Ints) -> Quantity | None:
     if not read or _blurs_labels(best, texts, counts):
         return None
     return replace(best, forms=tuple(sorted(read)))
+
+
+def only_look_like_multiples(texts: pa.Array, counts: Ints) -> bool:
+    """Whether the cells are labels such as 3G and 4G, 4K and 8K, or 1M, 3M and 6M.
+
+    Those are a few small numbers that repeat, all with the same capital. Amounts would have many
+    values, a currency or several magnitudes. If a few are taken for labels, a model loses little.
+    """
+    numbered = matches(texts, r"\d")
+    texts, counts = texts.filter(numbered), counts[numbered]
+    if len(texts) > 2 * _MOST_LABELS:
+        return False
+    for letter in {text[-1] for text in texts.to_pylist()} & set("KMGBT"):
+        alike = matches(texts, rf"(?i)^\d\d?(\.\d)?{letter}$")
+        if counts[alike].sum() >= 0.9 * counts.sum():
+            labels = len(pc.utf8_upper(texts.filter(alike)).unique())
+            return bool(labels <= min(_MOST_LABELS, counts.sum() / _ROWS_PER_LABEL))
+    return False
 
 
 def _base(family: str, forms: Counter[str]) -> str:
