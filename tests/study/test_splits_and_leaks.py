@@ -135,6 +135,17 @@ def test_a_trait_of_a_postal_code_is_no_entity_but_an_animals_code_is():
     assert column.name == "animal_code"
 
 
+@pytest.mark.parametrize(("values", "is_entity"), [(20, False), (40, False), (100, True)])
+@pytest.mark.parametrize("label", [int, "T{}".format])
+def test_a_numbered_category_with_many_rows_for_each_value_is_no_entity(values, is_entity, label):
+    table, rng = linear(600, 2, 2, 1), np.random.default_rng(0)
+    which = rng.integers(values, size=600)
+    table = table.assign(
+        gebiet=[label(n + 1) for n in which], y=table.y + 4 * rng.normal(size=values)[which]
+    )
+    assert bool(split_columns(prepare(table, "y"))) == is_entity
+
+
 @pytest.mark.parametrize("case", table_alarms.CASES, ids=lambda case: case.__name__)
 def test_simulated_tables_raise_just_what_was_planted(case):
     is_cheap = case.__name__.endswith(("leak", "column", "category", "entities"))
@@ -198,6 +209,32 @@ def test_a_target_that_is_computed_from_columns_leaks():
     days = rng.integers(1, 40, 300)
     dated = table.assign(sent=sent, arrived=sent + pd.to_timedelta(days, "D"))
     assert leaks(dated.assign(y=days)) == leaks(dated.assign(y=days > 30)) == [["sent", "arrived"]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "columns"),
+    [
+        ("net * (1 + rate)", ["net", "rate"]),
+        ("net / (1 + rate)", ["net", "rate"]),
+        ("net * (1 + growth)", ["net", "growth"]),
+        ("net * (1 - off / 100)", ["net", "off"]),
+        ("net * units * (1 - off / 100) * (1 + rate)", ["net", "rate", "off", "units"]),
+        ("net * (1 + rate) * exp(x0 * x1 / 20)", None),
+        ("net * exp(3 * rate)", None),
+        ("1000 * rate * (1 - rate)", None),
+    ],
+)
+def test_an_amount_with_a_tax_or_a_discount_leaks(formula, columns):
+    rng = np.random.default_rng(0)
+    table = linear(400, 3, 2, 1).assign(
+        net=rng.uniform(50, 150, 400).round(2),
+        rate=rng.uniform(0, 0.8, 400).round(2),
+        growth=rng.normal(0, 0.2, 400),
+        off=rng.choice([0, 5, 10, 25, 50], 400),
+        units=rng.integers(1, 9, 400),
+    )
+    y = table.eval(formula).round(2) * np.where(table.index % 80 == 0, 1.5, 1)
+    assert leaks(table.assign(y=y)) == ([columns] if columns else [])
 
 
 def test_a_leak_is_the_verdict_and_names_the_option():

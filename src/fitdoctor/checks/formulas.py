@@ -3,15 +3,17 @@
 Axes: (columns, rows), in the table's own units.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fitdoctor.core.arrays import Floats
+from fitdoctor.core.arrays import Floats, Ints
 
 _MOST_COLUMNS, _MOST_TERMS = 200, 5
 _FEWEST_ROWS, _FEWEST_VALUES, _FEWEST_OF_A_CLASS = 30, 12, 15
 _PILE = 0.2  # a share of the rows with one target, such as zero, which any formula may hit
+_SUM = "a sum or difference"
 _ALIKE = 0.5  # the correlation of two columns that measure the same kind of thing
 
 
@@ -21,25 +23,59 @@ class Formula(NamedTuple):
     share: float  # of the rows for which it holds
 
 
+class _Form(NamedTuple):
+    """The columns and the target, transformed so that one kind of formula is linear."""
+
+    kind: str
+    x: Floats  # (terms, rows)
+    y: Floats
+    columns: Ints  # (terms,) from which each was made
+    most_weighted: int  # the most terms that may have other weights than 1 and -1
+
+
 def find_formula(x: Floats, y: Floats, tolerance: float, share: float) -> Formula | None:
     """One that meets `share` of the targets to within `tolerance` of their interquartile range."""
     _, levels, counts = np.unique(y, return_inverse=True, return_counts=True)
     varied = counts[levels] < _PILE * len(y)
-    x, y = x[:, varied], y[varied]
-    with np.errstate(all="ignore"):
-        logarithms = np.log(np.where(x > 0, x, np.nan))[:, y > 0], np.log(y[y > 0])
-    forms = {"a sum or difference": (x, y), "a product or ratio": logarithms}
-    for kind, (inputs, target) in forms.items():
-        if len(target) < max(_FEWEST_ROWS, share * len(y)):
+    for form in _forms(x[:, varied], y[varied]):
+        if len(form.y) < max(_FEWEST_ROWS, share * varied.sum()):
             continue
-        for columns in _likeliest_terms(inputs, target):
-            held, weights = _holds(inputs[columns], target, tolerance, share)
-            is_plain = len(columns) < 3 or np.allclose(np.abs(weights), 1, atol=0.01)
-            if held >= share and is_plain and (len(columns) > 1 or inputs is x):
-                return Formula(columns, kind if len(columns) > 1 else "a copy", held)
-            if held >= share:
-                break
+        for terms in _likeliest_terms(form.x, form.y):
+            held, weights = _holds(form.x[terms], form.y, tolerance, share)
+            if held < share:
+                continue
+            columns = np.unique(form.columns[terms]).tolist()
+            is_plain = len(terms) <= form.most_weighted or np.allclose(abs(weights), 1, atol=0.01)
+            if is_plain and len(columns) == len(terms) > 1:
+                return Formula(columns, form.kind, held)
+            if len(terms) == 1 and form.kind == _SUM:
+                return Formula(columns, "a copy", held)
+            break  # More terms would hold too, and add nothing.
     return None
+
+
+def _forms(x: Floats, y: Floats) -> Iterator[_Form]:
+    columns = np.arange(len(x))
+    yield _Form(_SUM, x, y, columns, most_weighted=2)
+    x, y = x[:, y > 0], np.log(y[y > 0])
+    logarithms = _logarithms(x)
+    yield _Form("a product or ratio", logarithms, y, columns, most_weighted=2)
+    # A tax or a discount is written as a share, or else in percent.
+    largest = np.fmax.reduce(np.abs(x), axis=1, initial=0)
+    rated = np.flatnonzero(largest <= 100)
+    if not len(rated) or len(x) > _MOST_COLUMNS:
+        return
+    rates = x[rated] / np.where(largest[rated, None] <= 1, 1, 100)
+    raised, lowered = _logarithms(1 + rates), _logarithms(1 - rates)
+    # Each sign is first tried alone: they are so alike that a few odd rows would confuse them.
+    for factors in [raised], [lowered], [raised, lowered]:
+        terms = np.concatenate([logarithms, *factors])
+        sources = np.append(columns, np.tile(rated, len(factors)))
+        yield _Form("a product, such as a × (1 + b),", terms, y, sources, most_weighted=0)
+
+
+def _logarithms(x: Floats) -> Floats:
+    return np.log(np.where(x > 0, x, np.nan))
 
 
 def find_comparison(x: Floats, y: Floats, share: float) -> Formula | None:
@@ -49,16 +85,14 @@ def find_comparison(x: Floats, y: Floats, share: float) -> Formula | None:
         (first, second), labels = x[columns][:, complete], y[complete]
         if min(labels.sum(), (1 - labels).sum()) < _FEWEST_OF_A_CLASS:
             continue
-        held, alone = (
-            _parted(first - second, labels),
-            max(_parted(v, labels) for v in (first, second)),
-        )
+        held = _separation(first - second, labels)
+        alone = max(_separation(first, labels), _separation(second, labels))
         if held >= share and alone < 0.9 and np.corrcoef(first, second)[0, 1] >= _ALIKE:
             return Formula(columns, "a comparison", held)
     return None
 
 
-def _parted(values: Floats, labels: Floats) -> float:
+def _separation(values: Floats, labels: Floats) -> float:
     """The balanced accuracy of the best threshold."""
     order = np.argsort(values, kind="stable")
     ones, zeros = (np.cumsum(side[order]) / side.sum() for side in (labels, 1 - labels))

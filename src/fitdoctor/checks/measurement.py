@@ -41,7 +41,8 @@ def leak(
 
     Two columns leak if they give {computed:.0%} of a numeric target as a weighted sum, product or
     ratio, to within {tolerance:.0%} of its interquartile range. So do up to five columns in a plain
-    sum or product, and two whose difference separates {compared:.0%} of two classes.
+    sum or product, where a rate may enter as 1 + rate or 1 − rate if the table has at most 200
+    numeric columns. So do two whose difference separates {compared:.0%} of two classes.
 
     The time column, and a table's only input, are not checked. A column is kept until you
     `--ignore` it.

@@ -94,8 +94,9 @@ def hidden_groups(splits: SplitTrials, *, rise: float = RISE) -> Answers:
 
     A column seems to name an entity if it repeats at least 5 values and has a name such as
     `patient` or `visit_id`. Without such a name, it needs 10 values that matter to the target and a
-    further sign: another input hardly varies within them, or 15 are numbered or stand in runs, or
-    there are 50 labels. Names such as `town` and `brand` are spared.
+    further sign: another input hardly varies within them; or there are 50; or there are 15, which
+    stand in runs, or are numbered and have under 10 rows each. Names such as `town` and `brand` are
+    spared.
 
     The [split is then checked](study.md#checking-the-split). It fails if the loss is clearly
     higher, by {rise:.0%} or more, on folds that keep each entity whole. With `--time`, it does not

@@ -44,6 +44,7 @@ _POSTAL = re.compile("zip(code)?|postal|postcode|plz|postleitzahl|postnummer|cp|
 # New rows mostly bring the same values of these again.
 _KIND = re.compile(
     "town|city|village|region|country|county|state|province|district|borough|neighbou?rhood|area"
+    "|territory|municipality|prefecture|canton|division"
     f"|zone|{_POSTAL.pattern}|type|kind|category|cat|class|genre|brand|make|maker"
     "|manufacturer|model|colou?r|status|occupation|job|education|department|industry|sector|product"
     "|language|currency|channel|segment|hour|hr|day|weekday|week|month|mnth|year|yr"
@@ -60,6 +61,7 @@ _SAMPLE_ROWS, _SAMPLE_ENTITIES, _MOST_UNNAMED, _MOST_TRAITS, _MOST_SUSPECTED = 3
 # The fewest values of a column: named as an entity, with other signs of one, or with few signs.
 _IF_NAMED, _WITH_SIGNS, _IF_SERIAL, _WITHOUT_SIGNS = 5, 10, 15, 50
 _ROWS_PER_ENTITY = 1.3
+_ROWS_PER_CATEGORY = 10  # from which numbered values may as well be a category's codes
 _CHANCE, _TRAIT_SHARE, _SMOOTH = 1e-3, 0.4, 0.3
 _FEWEST_TIMES, _FEWEST_STEPS, _PAST_A_CYCLE = 5, 20, 53  # distinct dates, or numbers
 _PRESENT, _IN_ORDER = 0.9, 0.9
@@ -174,23 +176,30 @@ def _is_an_amount(field: Field, levels: Ints, effects: LevelEffects) -> bool:
 def _has_signs(
     prepared: Prepared, field: Field, rows: Ints, levels: Ints, effects: LevelEffects
 ) -> bool:
-    """A town matters to the target too. An entity also has traits, runs of rows or a number."""
-    if not (
+    """A town matters to the target too. An entity also has traits, runs of rows, or many values."""
+    matters = (
         effects.chance.min() < _CHANCE if field.labels else behaves_like_a_code(levels, effects)
-    ):
+    )
+    if not matters:
         return False
     count, words = int(levels.max()) + 1, words_in(field.name)
-    if field.labels:
-        is_numbered = all(re.search(r"\d", label) for label in field.labels[:_WITHOUT_SIGNS])
-    else:  # Five digits are likelier to be a postal code.
-        is_numbered = not 10_000 <= field.origins[0] < 100_000
-    is_numbered &= "code" not in words
     own = [word for word in words if not _SUFFIX.fullmatch(word)]
     may_be_named = bool(own and _MAY_BE_ENTITY.fullmatch(own[-1]))
-    if count >= _IF_SERIAL and (_is_in_runs(levels) or is_numbered or may_be_named):
+    if count >= _IF_SERIAL and (_is_in_runs(levels) or may_be_named):
         return True
-    is_many = bool(field.labels) and count >= _WITHOUT_SIGNS and "code" not in words
-    return is_many or _has_traits(prepared, field, rows, levels)
+    if "code" not in words:
+        is_numbered, has_few_rows = _is_numbered(field), len(rows) < _ROWS_PER_CATEGORY * count
+        if count >= _IF_SERIAL and is_numbered and has_few_rows:
+            return True
+        if count >= _WITHOUT_SIGNS and (is_numbered or field.labels):
+            return True
+    return _has_traits(prepared, field, rows, levels)
+
+
+def _is_numbered(field: Field) -> bool:
+    if field.labels:
+        return all(re.search(r"\d", label) for label in field.labels[:_WITHOUT_SIGNS])
+    return not 10_000 <= field.origins[0] < 100_000  # Five digits are likelier a postal code.
 
 
 def _has_traits(prepared: Prepared, field: Field, rows: Ints, levels: Ints) -> bool:
