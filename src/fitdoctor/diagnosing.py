@@ -1,4 +1,4 @@
-"""The Python doors to a run that is already recorded: its curves, or its logs."""
+"""Diagnoses a run that is already recorded, from its curves or its logs."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.runs import Run, RunCurves
 from fitdoctor.logs.arrays import curves_from
 from fitdoctor.logs.choice import Wanted, choose
-from fitdoctor.logs.curves import Found, runs_in
+from fitdoctor.logs.curves import LoggedRun, runs_in
 from fitdoctor.logs.read import read_runs
 from fitdoctor.logs.records import sheets_within
 from fitdoctor.logs.sheets import logs_in
@@ -52,9 +52,13 @@ def diagnose(
         return _report(found.curves, replace(found.run, name="run"), chance, target_loss)
     curves = curves_from(train_loss, val_loss, steps, train_steps, metrics or {}, unit)
     _check_chance(chance, curves)
-    series = {"train": "train_loss"} if len(curves.train) else {}
-    series |= {"validation": "val_loss"} if len(curves.validation) else {}
-    series |= {"metric": curves.metrics[0].name} if curves.metrics else {}
+    series = {}
+    if len(curves.train):
+        series["train"] = "train_loss"
+    if len(curves.validation):
+        series["validation"] = "val_loss"
+    if curves.metrics:
+        series["metric"] = curves.metrics[0].name
     return _report(curves, Run("run", "arrays", series), chance, target_loss)
 
 
@@ -81,7 +85,7 @@ def diagnose_logs(
     return [_report(found.curves, found.run, chance, target_loss) for found in runs]
 
 
-def _last_fit(history: Any, epochs: Any) -> Found:
+def _last_fit(history: Any, epochs: Any) -> LoggedRun:
     """Keras keeps no epoch beside a validation, so those are taken to be evenly spaced."""
     history, notes = _as_lists(history), []
     if isinstance(history, dict) and isinstance(losses := history.get("loss"), list):
@@ -99,14 +103,18 @@ def _last_fit(history: Any, epochs: Any) -> Found:
     logs = [log for sheet in sheets_within(history) for log in logs_in(sheet, Path("the history"))]
     if not (runs := [found for log in logs for found in runs_in(log, choose(log, Wanted()))]):
         raise InputError("The history holds no lists of numbers. Has the run begun?")
-    runs[-1].run.notes.extend(notes + [f"This is the last of {len(runs)} fits."] * (len(runs) > 1))
+    if len(runs) > 1:
+        notes.append(f"This is the last of {len(runs)} fits.")
+    runs[-1].run.notes.extend(notes)
     return runs[-1]
 
 
 def _as_lists(given: Any) -> Any:
     if isinstance(given, Mapping):
         return {str(name): _as_lists(values) for name, values in given.items()}
-    return list(given) if isinstance(given, tuple) else getattr(given, "tolist", lambda: given)()
+    if isinstance(given, tuple):
+        return list(given)
+    return given.tolist() if hasattr(given, "tolist") else given
 
 
 def _check_chance(chance: float | None, curves: RunCurves) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fitdoctor.lessons import dropout, gradients, polynomial, remedies, sparsity, weight_decay
-from fitdoctor.lessons.bench import left_alone
+from fitdoctor.lessons.experiments import under_penalty_alone
 
 
 def test_a_cubic_fits_a_line_underfits_and_a_cubic_on_four_rows_overfits():
@@ -64,7 +64,7 @@ def test_penalty_and_decay_take_the_same_steps_under_sgd_but_not_under_adam(pena
 
 @pytest.mark.parametrize("form", ["l2", "weight_decay"])
 def test_the_weight_decays_and_the_bias_is_spared(form):
-    weight, bias = left_alone(replace(weight_decay.PLAIN_SGD, **{form: 3}))
+    weight, bias = under_penalty_alone(replace(weight_decay.PLAIN_SGD, **{form: 3}))
     assert weight == pytest.approx((1 - 0.003 * 3) ** np.arange(201), rel=1e-4)
     assert (bias == 1).all()
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables import convert, delimited, infer, limits, parallel, parquet
+from fitdoctor.tables import convert, delimited, encodings, infer, limits, parallel, parquet
 from fitdoctor.tables.prepare import prepare
 from fitdoctor.tables.read import open_table, read_table
 from fitdoctor.tables.reading import UNTOLD, Reading
@@ -122,7 +122,7 @@ def test_encodings(write, monkeypatch):
         read_table(path, Reading(encoding="utf-8"))
     late = "city,y\n" + "Rome,1\n" * 99 + "Zürich,2\n"
     assert read_table(write(late.encode("cp1252"))).verbatim("city").iloc[-1] == "Zürich"
-    monkeypatch.setattr(delimited, "_SAMPLE_SIZE", 100)
+    monkeypatch.setattr(encodings, "_SAMPLE_SIZE", 100)
     for text in (late, "city,y\n" + "ü" * 99 + ",1\nZürich,2\n"):  # the second is cut in a letter
         assert read_table(write(text)).verbatim("city").iloc[-1] == "Zürich"
     with pytest.raises(InputError, match="--encoding"):

@@ -49,9 +49,10 @@ def class_ignored(
         for each in offered
     )
     how = "predict with --threshold" if decisions.is_ours else "set its threshold to"
-    refit = "fit again with --metric balanced_accuracy"
+    advice = "To predict rare classes too, fit again with --metric balanced_accuracy"
+    advice += f", or {how} {choices}." if offered else "."
     others = listing([classes[label] for label in ignored if label != at], 3, repr)
-    advice = f"To predict rare classes too, {refit}{f', or {how} {choices}' * bool(offered)}."
+    likewise = f" The same goes for {others}." if others else ""
     if table.guessed_classes:
         advice = (
             f"If the target is a count or an amount, fit again with --task regression. {advice}"
@@ -60,8 +61,7 @@ def class_ignored(
         f"The treated model {'hardly ever' if right[at] else 'never'} finds class {classes[at]!r}: "
         f"{right[at]:,} of its {sizes[at]:,} validation rows. It makes up only "
         f"{percent(sizes[at] / sizes.sum())} of the rows, so it is seldom the likeliest class."
-        + f" The same goes for {others}."
-        * bool(others),
+        f"{likewise}",
         advice,
         decides=False,
         columns=[table.summary.target],

@@ -31,19 +31,20 @@ def classes_differ(counts: ClassCounts, *, share: float = 0.1, expected: int = 1
     Shuffle the rows before you split them, or split them with `stratify=labels`.
     """
     sides = [("training", counts.train), ("validation", counts.validation)]
-    for (rich, many), (poor, few) in sides, sides[::-1]:
-        if poor == "training" and not counts.is_representative:
+    for (side, many), (other_side, few) in sides, sides[::-1]:
+        if other_side == "training" and not counts.is_representative:
             continue
         missing = np.flatnonzero((few == 0) & (many / many.sum() * few.sum() >= expected))
         if (part := many[missing].sum() / many.sum()) >= share:
             classes = missing.tolist()
+            verb = "makes" if len(classes) == 1 else "make"
             return failed(
-                f"The {poor} rows hold no example of class {listing(classes, 6)}, which "
-                f"make{'s' * (len(classes) == 1)} up {percent(part)} of the {rich} rows. That "
+                f"The {other_side} rows hold no example of class {listing(classes, 6)}, which "
+                f"{verb} up {percent(part)} of the {side} rows. That "
                 "happens when rows that are sorted by class are cut in two.",
                 "Shuffle the rows before you split them, or split them with stratify=labels.",
                 classes=classes,
-                missing_from=poor,
+                missing_from=other_side,
                 share=float(part),
             )
     return None
@@ -81,9 +82,9 @@ def preprocessing_differs(
             which = f"input column {at}" if len(distances) > 1 else "the inputs"
             return failed(
                 f"The validation inputs are not prepared like the training inputs: for {which}, "
-                f"the mean and the standard deviation are {_both(validation, at)} in validation, "
-                f"and {_both(train, at)} in training. On the training scale, the validation loss "
-                f"falls from {number(losses[0])} to {number(losses[1])}.",
+                f"the mean and the standard deviation are {_mean_and_std(validation, at)} in "
+                f"validation, and {_mean_and_std(train, at)} in training. On the training scale, "
+                f"the validation loss falls from {number(losses[0])} to {number(losses[1])}.",
                 "Scale the validation rows with the same steps and the same numbers as the "
                 "training rows.",
                 column=at if len(distances) > 1 else None,
@@ -214,5 +215,5 @@ def overlapping_windows(windows: SharedWindows) -> Answers:
     )
 
 
-def _both(scale: Scale, at: int) -> str:
+def _mean_and_std(scale: Scale, at: int) -> str:
     return f"{number(float(scale.mean[at]))} and {number(float(scale.std[at]))}"

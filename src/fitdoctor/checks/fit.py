@@ -15,6 +15,8 @@ QUESTION = Question(
     ("broken", "unstable", "no-signal"),
 )
 
+_CURVES_ALONE = not_checked("Curves alone cannot show whether another model would do better.")
+
 
 @QUESTION.check("improving", "a run that ended too soon", "improving")
 def improving(run: LoggedLosses, *, gain: float = 0.03, of_first_loss: float = 0.02) -> Answers:
@@ -84,10 +86,11 @@ def underfit(
             "Check the labels, the loss and the learning rate before you enlarge the model.",
         )
     if not validation or len(validation) < FEWEST_READINGS:
-        return not_checked("Curves alone cannot show whether another model would do better.")
-    if target is not None and (best := validation.values.min()) - target > short_of_target * abs(
-        target
-    ):
+        return _CURVES_ALONE
+    if target is not None:
+        best = validation.values.min()
+        if best - target <= short_of_target * abs(target):
+            return passed("The validation loss has reached the target.")
         if train and train.end < target:
             return passed("The training loss has passed the target.")
         return failed(
@@ -95,8 +98,6 @@ def underfit(
             f"{target:g} is within reach.",
             "Try a larger model, better inputs, or less regularisation.",
         )
-    if target is not None:
-        return passed("The validation loss has reached the target.")
     shapes = [shape for shape in (train, validation) if shape]
     if all(shape.fall < creep / 10 + SURE * shape.noise for shape in shapes) or (
         train and train.fall < creep and train.is_steady
@@ -109,7 +110,7 @@ def underfit(
             "learned, try a learning rate ten times higher, and check that gradients reach the "
             "weights.",
         )
-    return not_checked("Curves alone cannot show whether another model would do better.")
+    return _CURVES_ALONE
 
 
 def _by_experiments(study: Experiments, far_off: float) -> Answers:
@@ -149,10 +150,8 @@ def _by_experiments(study: Experiments, far_off: float) -> Answers:
             f"{number(study.constant)}. That is usual where a rare class is seldom predicted.",
             "Weight the classes, or lower the threshold at which the rare class is predicted.",
         )
-    for comparison in sorted(
-        filter(study.fits_closer, study.comparisons), key=lambda each: each.difference.change
-    ):
-        if study.may_be_worthwhile(comparison):
+    for comparison in sorted(study.comparisons, key=lambda each: each.difference.change):
+        if study.fits_closer(comparison) and study.may_be_worthwhile(comparison):
             return inconclusive(
                 f"The error of {study.who} is {study.errors}. It may underfit: "
                 f"{comparison.subject[0].lower()}{comparison.subject[1:]} fits the training rows "

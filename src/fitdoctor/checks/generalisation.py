@@ -105,11 +105,10 @@ def overfit(
     scales = ""
     if train and losses.gap < gap / 2 and validation.end - train.end > gap * losses.to_learn:
         scales = " The two losses are far apart from the start, so their gap was not judged."
-    return passed(
-        f"{state}, with no clear sign of overfitting. {losses.ending}{scales}",
-        f"Keep the weights of {keep}."
-        + " To see whether it underfits, try a larger model." * (losses.curves.target_loss is None),
-    )
+    advice = f"Keep the weights of {keep}."
+    if losses.curves.target_loss is None:
+        advice += " To see whether it underfits, try a larger model."
+    return passed(f"{state}, with no clear sign of overfitting. {losses.ending}{scales}", advice)
 
 
 @QUESTION.check("overconfident", "growing overconfidence")
@@ -140,7 +139,7 @@ def _by_experiments(study: Experiments, gap: float, turned: bool) -> Answers:
     who, tighter = study.who.capitalize(), study.gains.tighter
     least = LARGE_GAP if study.drift else GAP  # The drift's part of the gap is only an estimate.
     if (study.gap > gap and study.gap_exceeds(LARGE_GAP)) or (tighter and study.gap_exceeds(least)):
-        kind = ", where it rises as training goes on" * turned
+        kind = ", where it rises as training goes on" if turned else ""
         remedy = lowering(tighter[0]) if tighter else "No remedy that was tried clearly helps."
         return failed(
             f"{who} overfits: it learns quirks of its training rows. Its error is "
@@ -154,10 +153,7 @@ def _by_experiments(study: Experiments, gap: float, turned: bool) -> Answers:
                 f"The error of {study.who} is {study.errors}. The experiments show neither "
                 f"underfitting nor overfitting, and cannot rule out a worthwhile gain. {gain}"
             )
-            return inconclusive(
-                summary.strip(),
-                "Run the study on more rows, if you have them.",
-            )
+            return inconclusive(summary.strip(), "Run the study on more rows, if you have them.")
     rivals = "No remedy" if study.no_reference else "No remedy and no reference model"
     return passed(
         f"{who} suits this data. Its error is {study.errors}, against {number(study.constant)} for "

@@ -9,7 +9,7 @@ from fitdoctor.core.phrases import times
 
 QUESTION = Question("Does every layer get a usable gradient?")
 
-_STEEPEST_FALL = 0.03  # the most that one layer counts toward a decline: a lone cliff is a gate
+_STEEPEST_FALL = 0.03  # the most that one layer counts toward a decline: a lone drop is a gate
 _SATURATED = 0.6  # of a layer's values, where a sigmoid or tanh is flat
 
 
@@ -24,18 +24,18 @@ def exploding_gradients(
     layers: Layers | None,
     steps: OptimizerSteps | None,
     *,
-    swelling: float = 1e3,
-    amplifying: float = 30,
-    hopeless: float = 1e5,
+    growth: float = 1e3,
+    output_growth: float = 30,
+    extreme: float = 1e5,
     spike: float = 30,
 ) -> Answers:
     """Gradients grow on their way through the layers, or leap in one step, so that updates undo
     what was learned.
 
-    In a model that does not learn, a layer's gradient is {swelling:,.0f} times that of the last
-    layers, or {amplifying} times beside saturated units; or the outputs grow {amplifying}-fold and
-    spoil the loss; or gradients are not finite. A watched run is warned at once from
-    {hopeless:,.0f} times.
+    In a model that does not learn, a layer's gradient is {growth:,.0f} times that of the last
+    layers, or {output_growth} times beside saturated units; or the outputs grow
+    {output_growth}-fold and spoil the loss; or gradients are not finite. A watched run is warned at
+    once from {extreme:,.0f} times.
 
     One step's gradient {spike} times the largest recent one is reported too, but does not change
     the verdict.
@@ -43,14 +43,14 @@ def exploding_gradients(
     Start from smaller weights, add normalisation, or clip the gradients and lower the learning
     rate.
     """
-    if layers and (found := _explosion(layers, swelling, amplifying)):
+    if layers and (found := _explosion(layers, growth, output_growth)):
         message, huge, ratio = found
         advice = (
             "Start from smaller weights (He initialisation), add normalisation, or clip the "
             "gradients and lower the learning rate."
         )
         failure = failed(message, advice, layer=huge[0], layers=huge, ratio=ratio)
-        return _if_harmful(layers, failure, is_extreme=not ratio or ratio > hopeless)
+        return _if_harmful(layers, failure, is_extreme=not ratio or ratio > extreme)
     if not (steps and steps.spike and steps.spike.amount > spike):
         return None
     step, layer, ratio = steps.spike
@@ -67,28 +67,28 @@ def exploding_gradients(
 
 @QUESTION.check("vanishing-gradients", "vanishing gradients", "unstable")
 def vanishing_gradients(
-    layers: Layers, *, fading: float = 1e4, steady: float = 2, hopeless: float = 1e8
+    layers: Layers, *, shrinkage: float = 1e4, steady: float = 2, extreme: float = 1e8
 ) -> Answers:
     """Gradients shrink on their way back through the layers, so the first layers hardly learn.
 
-    In a model that does not learn, the gradients or the outputs fall {fading:,.0f}-fold over
+    In a model that does not learn, the gradients or the outputs fall {shrinkage:,.0f}-fold over
     several layers in a row, with no stronger layer beyond them. Either three layers are that faint,
     or each is {steady} times weaker than the last. A watched run is warned at once from
-    {hopeless:,.0f}-fold. In a study, a model also counts as not learning if a repair clearly helps
+    {extreme:,.0f}-fold. In a study, a model also counts as not learning if a repair clearly helps
     it.
 
     Use ReLU or GELU with He initialisation, add normalisation or residual connections, or use fewer
     layers.
     """
     backward = dict(reversed(layers.sizes("gradient").items()))
-    if found := _decline(backward, fading, steady, hopeless):
+    if found := _decline(backward, shrinkage, steady, extreme):
         message = (
             f"Gradients vanish from layer {found.faint[0]!r} back: at layer {found.faint[-1]!r} "
             f"they are {times(found.ratio)} smaller than at layer {found.source!r}, so the early "
             "layers barely learn."
         )
     # Without biases, weights that are too small shrink every gradient alike.
-    elif found := _decline(layers.sizes("activation"), fading, steady, hopeless):
+    elif found := _decline(layers.sizes("activation"), shrinkage, steady, extreme):
         message = (
             f"Outputs and gradients vanish from layer {found.faint[0]!r} on: the output of layer "
             f"{found.faint[-1]!r} is {times(found.ratio)} smaller than that of {found.source!r}."
@@ -100,7 +100,7 @@ def vanishing_gradients(
         "use fewer layers."
     )
     failure = failed(message, advice, layer=found.faint[0], layers=found.faint, ratio=found.ratio)
-    return _if_harmful(layers, failure, is_extreme=found.ratio > hopeless)
+    return _if_harmful(layers, failure, is_extreme=found.ratio > extreme)
 
 
 @QUESTION.check("dead-units", "dead units", "unstable")
@@ -186,21 +186,23 @@ def _if_harmful(layers: Layers, failure: Answer, is_extreme: bool = False) -> An
 
 
 def _explosion(
-    layers: Layers, swelling: float, amplifying: float
+    layers: Layers, growth: float, output_growth: float
 ) -> tuple[str, list[str], float | None] | None:
     """A message, the layers, and the ratio of their gradients if that is what shows it."""
     readings = layers.readings
     everything = {layer.name: layer.gradient for layer in readings}
-    # Masked outputs may be infinite on purpose, so it takes a spoilt gradient too.
+    # Masked outputs may be infinite on purpose, so it takes such a gradient too.
     if first_non_finite(everything, {}, "") and (
-        spoilt := first_non_finite(everything, {x.name: x.activation for x in readings}, "outputs")
+        non_finite := first_non_finite(
+            everything, {x.name: x.activation for x in readings}, "outputs"
+        )
     ):
-        return *spoilt, None
+        return *non_finite, None
 
     # Weights that are too large swell every gradient alike, so no ratio of gradients shows it.
     if outputs := layers.sizes("activation"):
         first, peak = layers.input_size or next(iter(outputs.values())), max(outputs.values())
-        huge = [name for name, size in outputs.items() if size >= amplifying * first]
+        huge = [name for name, size in outputs.items() if size >= output_growth * first]
         if huge and layers.overshoots(peak / first):
             message = (
                 f"Outputs and gradients explode from layer {huge[0]!r} on: the weights are so "
@@ -211,9 +213,9 @@ def _explosion(
     if len(gradients := layers.sizes("gradient")) < 2:
         return None
     is_saturated = any((layer.saturated or 0) >= _SATURATED for layer in readings[:-1])
-    # One of the last layers may sit behind a gate, so the largest of a few is the yardstick.
+    # One of the last layers may sit behind a gate, so the largest of a few is the reference.
     source = max(list(gradients)[-min(3, len(gradients) // 2) :], key=gradients.__getitem__)
-    bar = (amplifying if is_saturated else swelling) * gradients[source]
+    bar = (output_growth if is_saturated else growth) * gradients[source]
     if not (huge := [name for name in reversed(gradients) if gradients[name] > bar]):
         return None
     worst = max(huge, key=gradients.__getitem__)
@@ -226,11 +228,11 @@ def _explosion(
 
 
 def _decline(
-    sizes: dict[str, float], fading: float, steady: float, hopeless: float
+    sizes: dict[str, float], shrinkage: float, steady: float, extreme: float
 ) -> Decline | None:
     """The deepest fall over several layers in a row, in the order given, if it is too deep."""
     names, values = list(sizes), list(sizes.values())
-    start, fall, deepest, span = 0, 1.0, 1 / fading, None
+    start, fall, deepest, span = 0, 1.0, 1 / shrinkage, None
     for at in range(1, len(values)):
         fall *= max(values[at] / values[at - 1], _STEEPEST_FALL)
         if fall >= 1:
@@ -240,12 +242,12 @@ def _decline(
     if span is None:
         return None
     source, *later = names[slice(*span)]
-    ratio, line = sizes[source] / sizes[later[-1]], sizes[source] / fading
+    ratio, line = sizes[source] / sizes[later[-1]], sizes[source] / shrinkage
     faint = list(takewhile(lambda name: sizes[name] < line, later[::-1]))[::-1]
     # Attention's queries and keys are faint too, but they are few and the signal goes round them.
     is_bypassed = any(value >= line for value in values[span[1] :])
     is_steady = len(later) > 3 and all(a > steady * b for a, b in pairwise(values[slice(*span)]))
-    is_long = len(faint) > 2 or is_steady or ratio > hopeless
-    if deepest < 1 / hopeless or (is_long and not is_bypassed):
+    is_long = len(faint) > 2 or is_steady or ratio > extreme
+    if deepest < 1 / extreme or (is_long and not is_bypassed):
         return Decline(source, faint, ratio)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from fitdoctor.checks.shape import LARGEST
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.evidence import History, Scores
-from fitdoctor.core.runs import Curve, RunCurves
+from fitdoctor.core.runs import Curve, MetricCurve, RunCurves
 
 MOST_POINTS = 1000
 
@@ -22,7 +22,8 @@ def history_of(curves: RunCurves) -> History:
         kept = np.union1d(kept, [best])
     shown = validation[kept]
     values = _plain(shown.values)
-    mistakes = _mistakes(curves, shown)
+    metric = curves.metrics[0] if curves.metrics and len(curves.metrics[0].curve) else None
+    mistakes = _mistakes(metric, shown) if metric else []
     return History(
         metric="loss",
         steps=shown.steps.tolist(),
@@ -35,7 +36,7 @@ def history_of(curves: RunCurves) -> History:
         mistakes=mistakes,
         unit=curves.unit,
         train_steps=None if np.array_equal(train.steps, shown.steps) else train.steps.tolist(),
-        scores=None if mistakes else _scores(curves),
+        scores=_scores(metric) if metric and not mistakes else None,
     )
 
 
@@ -51,21 +52,22 @@ def _condensed(curve: Curve) -> Curve:
     return Curve(curve.steps[ends - 1], sums / (ends - starts))
 
 
-def _mistakes(curves: RunCurves, shown: Curve) -> list[float | None]:
-    for metric in curves.metrics[:1]:
-        if metric.is_accuracy and len(curve := metric.curve):
-            return _plain(1 - np.interp(shown.steps, curve.steps, metric.shares))
-    return []
+def _mistakes(metric: MetricCurve, shown: Curve) -> list[float | None]:
+    if not metric.is_accuracy:
+        return []
+    return _plain(1 - np.interp(shown.steps, metric.curve.steps, metric.shares))
 
 
-def _scores(curves: RunCurves) -> Scores | None:
-    for metric in [metric for metric in curves.metrics[:1] if len(metric.curve)]:
-        curve, train = _condensed(metric.curve), _condensed(metric.train)
-        seen = train.steps.tolist(), _plain(train.values)
-        return Scores(
-            metric.name, curve.steps.tolist(), _plain(curve.values), metric.higher_is_better, *seen
-        )
-    return None
+def _scores(metric: MetricCurve) -> Scores:
+    curve, train = _condensed(metric.curve), _condensed(metric.train)
+    return Scores(
+        metric.name,
+        curve.steps.tolist(),
+        _plain(curve.values),
+        metric.higher_is_better,
+        train.steps.tolist(),
+        _plain(train.values),
+    )
 
 
 def _plain(values: Floats) -> list[float | None]:

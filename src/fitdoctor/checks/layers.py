@@ -174,11 +174,11 @@ class OptimizerSteps(Observation):
 def first_non_finite(gradients: Sizes, values: Sizes, what: str) -> tuple[str, list[str]] | None:
     """A sentence and the layers. `values` are outputs or weights, which spoil gradients first."""
 
-    def spoilt(sizes: Sizes) -> list[str]:
+    def non_finite(sizes: Sizes) -> list[str]:
         return [name for name, size in sizes.items() if not math.isfinite(size or 0)]
 
-    if layers := spoilt(values):
+    if layers := non_finite(values):
         return f"The {what} of layer {layers[0]!r} are the first that are not finite.", layers
-    if layers := spoilt(gradients)[::-1]:
+    if layers := non_finite(gradients)[::-1]:
         return f"Gradients are not finite from layer {layers[0]!r} back.", layers
     return None

@@ -12,7 +12,7 @@ from fitdoctor.checks.training import (
     Updates,
     Variation,
 )
-from fitdoctor.core.phrases import listing, number, percent
+from fitdoctor.core.phrases import listing, number, percent, plural
 
 QUESTION = Question("Does the training loop do what it is meant to?")
 
@@ -142,7 +142,7 @@ def rows_mixed(
     if mixing.is_symmetric:
         if not outcome:
             return not_checked(FinalLosses.missing)
-        if max(outcome.unlearned, (outcome.validation or 0) / outcome.constant) < unlearned:
+        if outcome.worse_share < unlearned:
             return passed("The rows of a batch affect each other, but the model learns well.")
     return failed(
         f"The model mixes the rows of a batch: changing the input of one row changed the "
@@ -230,4 +230,4 @@ def non_finite_operation(operation: NonFiniteOperation) -> Answers:
 
 
 def _layers(names: list[str]) -> str:
-    return f"layer{'s' * (len(names) > 1)} {listing(names, 3, repr)}"
+    return f"{plural('layer', len(names))} {listing(names, 3, repr)}"

@@ -9,7 +9,7 @@ from fitdoctor.checks.signal import chance_level
 from fitdoctor.checks.studies import Repeats, Rows, TableReading, Untrained
 from fitdoctor.checks.table_leaks import computed_target, leak_of, marked_classes
 from fitdoctor.core.arrays import Floats
-from fitdoctor.core.phrases import listing, number
+from fitdoctor.core.phrases import listing, number, plural
 
 QUESTION = Question("Is the score a fair measurement?")
 
@@ -185,7 +185,7 @@ def outlier_targets(rows: Rows) -> Answers:
     if not lines:
         return None
     return failed(
-        f"The target lies far beyond all others in row{'s' * (len(lines) > 1)} "
+        f"The target lies far beyond all others in {plural('row', len(lines))} "
         f"{listing(lines, 5)}. Every score includes such rows, and they can dominate it.",
         "Check the outliers in the target, and then fit again.",
         rows=lines[:100],

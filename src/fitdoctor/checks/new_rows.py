@@ -28,12 +28,12 @@ class TwoScores(NamedTuple):
     usual: float  # errors in the metric
     cautious: float
     constant: float  # on the cautious folds
-    flattery: Difference  # the usual loss minus the cautious one, on the same rows
+    optimism: Difference  # the usual loss minus the cautious one, on the same rows
     to_learn: float  # the loss of a constant guess
 
     def rises(self, rise: float) -> bool:
-        gap, usual = -self.flattery.change, self.flattery.base + self.flattery.change
-        return is_gain(self.flattery) and gap >= max(rise * usual, NOTICEABLE * self.to_learn)
+        gap, usual = -self.optimism.change, self.optimism.base + self.optimism.change
+        return is_gain(self.optimism) and gap >= max(rise * usual, NOTICEABLE * self.to_learn)
 
 
 class SplitTrial(NamedTuple):

@@ -58,9 +58,9 @@ def diverged(
         advice = "Lower the learning rate, or clip the gradients."
     if steps and steps.non_finite:
         step, gradients, weights = steps.non_finite[:3]
-        if spoilt := first_non_finite(gradients, weights, "weights"):
-            message = f"Training diverged at step {step:,}. {spoilt[0]} {cause}"
-            return failed(message, advice, layer=spoilt[1][0], layers=spoilt[1], step=step)
+        if found := first_non_finite(gradients, weights, "weights"):
+            message = f"Training diverged at step {step:,}. {found[0]} {cause}"
+            return failed(message, advice, layer=found[1][0], layers=found[1], step=step)
     if study and not losses and study.share(study.train) > _RUNAWAY:
         message = f"Training diverged: the error is {study.errors}, and a constant guess gives"
         return failed(
@@ -78,8 +78,8 @@ def diverged(
         return failed(f"{message} {cause}", advice, True, **where)
 
     curve, validation, train = losses.curves.train, losses.curves.validation, losses.train
-    if (is_spoilt := ~np.isfinite(curve.values)).any():
-        return failure(curve, int(is_spoilt.argmax()), "training")
+    if (non_finite := ~np.isfinite(curve.values)).any():
+        return failure(curve, int(non_finite.argmax()), "training")
     if len(validation) and not np.isfinite(validation.values[-1]):
         last_finite = np.flatnonzero(np.isfinite(validation.values)).max(initial=-1)
         return failure(validation, last_finite + 1, "validation")
@@ -101,14 +101,15 @@ def rate_too_high(
     *,
     in_step: float = 0.5,
     noticeable: float = 0.01,
-    ruinous: float = 0.06,
+    decisive: float = 0.06,
     overshoot: float = 3,
 ) -> Answers:
     """The steps are so large that the loss swings, or settles far above where it could.
 
     The two losses swing together, with a correlation above {in_step} and beyond chance, by
-    {noticeable:.0%} of the first loss. From {ruinous:.0%} that decides the verdict. A training loss
-    that passes {overshoot} times its first value, and comes back without halving, is inconclusive.
+    {noticeable:.0%} of the first loss. From {decisive:.0%} that decides the verdict. A training
+    loss that passes {overshoot} times its first value, and comes back without halving, is
+    inconclusive.
 
     Lower or decay the learning rate. For a script, the finding names a rate that did better.
     """
@@ -122,7 +123,7 @@ def rate_too_high(
         shape.first > 0 and (shape.values > overshoot * shape.first).sum() > 1
         for shape in (train, validation)
     )
-    if has_overshot and not train.has_halved and not (is_swinging and run.swing > ruinous):
+    if has_overshot and not train.has_halved and not (is_swinging and run.swing > decisive):
         return inconclusive(
             f"The training loss shot up from {number(train.first)} to {number(train.values.max())} "
             f"before it came back to {number(train.end)}. Steps that large can leave units dead.",
@@ -135,18 +136,18 @@ def rate_too_high(
             "schedule does the same on purpose.",
             f"Keep the weights of {run.at(run.history.best_step)}. Then lower or decay the "
             "learning rate, and see whether the swings shrink.",
-            decides=run.swing > ruinous,
+            decides=run.swing > decisive,
             swing=run.swing,
         )
     return None
 
 
 @QUESTION.check("training-loss-rose", "a training loss that rose again", "unstable")
-def training_loss_rose(run: LoggedLosses, *, rise: float = 0.1, ruinous: float = 0.1) -> Answers:
+def training_loss_rose(run: LoggedLosses, *, rise: float = 0.1, decisive: float = 0.1) -> Answers:
     """The model got worse even on its training rows, which overfitting does not explain.
 
     The training loss ends {rise:.0%} above its lowest, beyond its noise, and the validation loss
-    has risen with it. That decides the verdict if it is {ruinous:.0%} of the first loss.
+    has risen with it. That decides the verdict if it is {decisive:.0%} of the first loss.
 
     Keep the weights of the best step, and lower or decay the learning rate.
     """
@@ -167,7 +168,7 @@ def training_loss_rose(run: LoggedLosses, *, rise: float = 0.1, ruinous: float =
         f"which overfitting does not do. {run.ending}",
         f"Keep the weights of {run.at(run.history.best_step)}. Then lower or decay the learning "
         "rate.",
-        decides=lost > ruinous,
+        decides=lost > decisive,
         lowest=lowest,
         last=last,
     )

@@ -8,13 +8,15 @@ from fitdoctor.core.phrases import number
 
 _MARGIN = 0.2
 _LEARNED = 0.97  # the validation loss over the constant's
+_BY_CURVES = not_checked("This takes the curves.")  # so the entry's own rule answers
+_NO_VALIDATION = not_checked("No validation loss was seen.")
 
 
 @signal.QUESTION.also("no-signal")
 def no_signal(outcome: FinalLosses, reference: ReferenceModel | None, *, rows: int = 200) -> Answer:
     """In a script, the reference model is trained on a sample of at least {rows} of its rows."""
     if outcome.lowest_validation is None:
-        return not_checked("No validation loss was seen.")
+        return _NO_VALIDATION
     if outcome.lowest_validation < _LEARNED * outcome.constant:
         return passed("The model predicts the validation rows better than a constant guess.")
     if outcome.rows < rows:
@@ -37,7 +39,7 @@ def improving(outcome: FinalLosses, reference: ReferenceModel | None) -> Answers
     """In a script, a wide gap or a far better reference model is reported in its place."""
     if _has_gap(outcome, WIDE_GAP) or underfit(outcome, reference).outcome == "failed":
         return passed("More training is not what the model lacks most.")
-    return not_checked("This takes the curves.")
+    return _BY_CURVES
 
 
 @fit.QUESTION.also("underfit")
@@ -47,12 +49,12 @@ def underfit(
     """In a script, a reference model's validation loss lies below both of the model's losses, by
     {margin:.0%} of the loss of a constant guess."""
     if outcome.lowest_validation is None:
-        return not_checked("No validation loss was seen.")
+        return _NO_VALIDATION
     level = min(outcome.share(outcome.train), outcome.share(outcome.lowest_validation))
     if level < margin:
         return passed("The loss is so near zero that no model could do much better.")
     if not (score := reference and reference.score()):
-        if outcome.lowest_validation > _LEARNED * outcome.constant < outcome.train:
+        if min(outcome.lowest_validation, outcome.train) > _LEARNED * outcome.constant:
             return inconclusive(
                 "The model does no better than a constant guess, even on its training rows. "
                 f"{ReferenceModel.missing}",
@@ -77,7 +79,7 @@ def overfit(outcome: FinalLosses, losses: LoggedLosses, *, gap: float = WIDE_GAP
     """In a script both losses are computed alike, so one validation is enough to judge their gap.
     Squared losses are compared by their roots."""
     if outcome.validation is None or generalisation.has_risen(losses):
-        return not_checked("This takes the curves.")
+        return _BY_CURVES
     both = (
         f"{number(outcome.train)} on its training rows and {number(outcome.validation)} on the "
         f"validation rows, against {number(outcome.constant)} for a constant guess"
@@ -89,7 +91,7 @@ def overfit(outcome: FinalLosses, losses: LoggedLosses, *, gap: float = WIDE_GAP
             "Try more data or augmentation, weight decay, dropout, or a smaller model.",
         )
     if outcome.validation > _LEARNED * outcome.constant:
-        return not_checked("This takes the curves.")
+        return _BY_CURVES
     return passed(
         f"The model's loss is {both}. It shows no clear sign of overfitting.",
         f"Keep the weights of {losses.at(losses.history.best_step)}.",

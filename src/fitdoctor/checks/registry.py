@@ -58,7 +58,7 @@ class Check:
     title: str  # what it looks for, as a noun phrase
     verdict: Verdict | None  # that its failure leads to
     rule: Callable[..., Answers]
-    # Rules for the same finding from closer observations. The first that can be made answers.
+    # Rules for the same finding from more direct evidence. The first that can be made answers.
     closer: list["Check"] = field(default_factory=list)
 
     @cached_property
@@ -72,7 +72,7 @@ class Check:
 
     @property
     def paragraphs(self) -> list[str]:
-        """Of its entry. Those of closer rules stand before the last, which says what to do."""
+        """Of its entry. Those of added rules stand before the last, which says what to do."""
         text = (self.rule.__doc__ or "").format(**self.rule.__kwdefaults__ or {})
         *first, last = (" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
         return [*first, *(each for check in self.closer for each in check.paragraphs), last]

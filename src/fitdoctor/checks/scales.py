@@ -39,13 +39,15 @@ def unscaled_inputs(
 
     Standardise each column with the mean and the standard deviation of the training rows.
     """
-    if not _is_off(inputs.train, large, small):
+    if not _is_badly_scaled(inputs.train, large, small):
         return None
     if not (outcome and trials):
         return _UNTRIED
-    control = Variation(scales_targets=bool(targets and _is_off(targets.scale, large, small)))
+    control = Variation(
+        scales_targets=bool(targets and _is_badly_scaled(targets.scale, large, small))
+    )
     change = control._replace(scales_inputs=True)
-    if _is_fitted(outcome, fitted):
+    if outcome.worse_share < fitted:
         return _HARMLESS
     if not trials.losses(change):
         return _UNTRIED
@@ -53,8 +55,8 @@ def unscaled_inputs(
         return _HARMLESS
     at = int(inputs.train.sizes.argmax())
     return failed(
-        f"The inputs are not scaled: the largest, in column {at}, has {_spread(inputs.train, at)}. "
-        f"{_effect(trials, change, outcome, 'inputs')}",
+        f"The inputs are not scaled: the largest, in column {at}, has "
+        f"{_mean_and_std(inputs.train, at)}. {_effect(trials, change, outcome, 'inputs')}",
         "Standardise each input column: subtract its mean in the training rows, and divide by its "
         "standard deviation there.",
         column=at,
@@ -82,13 +84,13 @@ def unscaled_targets(
 
     Train on standardised targets, and scale the predictions back.
     """
-    if not _is_off(targets.scale, large, small):
+    if not _is_badly_scaled(targets.scale, large, small):
         return None
     if not (outcome and trials):
         return _UNTRIED
-    control = Variation(scales_inputs=bool(inputs and _is_off(inputs.train, large, small)))
+    control = Variation(scales_inputs=bool(inputs and _is_badly_scaled(inputs.train, large, small)))
     change = control._replace(scales_targets=True)
-    if _is_fitted(outcome, fitted):
+    if outcome.worse_share < fitted:
         return _HARMLESS
     if not trials.losses(change):
         return _UNTRIED
@@ -97,7 +99,7 @@ def unscaled_targets(
         return _HARMLESS
     at = int(targets.scale.sizes.argmax())
     return failed(
-        f"The targets are not scaled: they have {_spread(targets.scale, at)}. "
+        f"The targets are not scaled: they have {_mean_and_std(targets.scale, at)}. "
         f"{_effect(trials, change, outcome, 'targets')}",
         "Train on (target - mean) / std, with both numbers from the training rows, and scale the "
         "predictions back.",
@@ -112,15 +114,11 @@ def result_of(outcome: FinalLosses) -> str:
     return f"your whole run ended at {percent(outcome.unlearned)}"
 
 
-def _is_off(scale: Scale, large: float, small: float) -> bool:
+def _is_badly_scaled(scale: Scale, large: float, small: float) -> bool:
     return bool(scale.sizes.max() > large or 0 < scale.sizes.max() < small)
 
 
-def _is_fitted(outcome: FinalLosses, fitted: float) -> bool:
-    return max(outcome.unlearned, (outcome.validation or 0) / outcome.constant) < fitted
-
-
-def _spread(scale: Scale, at: int) -> str:
+def _mean_and_std(scale: Scale, at: int) -> str:
     mean, std = number(float(scale.mean[at])), number(float(scale.std[at]))
     return f"a mean of {mean} and a standard deviation of {std}"
 

@@ -37,11 +37,10 @@ def no_signal(study: Experiments, table: TableReading | None) -> Answers:
             "Try a model of another kind on the same rows. If that fails too, check the targets.",
         )
     unused = table.summary.unused_columns if table else []
+    withheld = f" They were not given {listing(unused, 3, repr)}." if unused else ""
     return failed(
         "No model that was tried, linear or flexible, predicts the target clearly better than a "
-        f"constant guess, whose error is {number(study.constant)}."
-        + f" They were not given {listing(unused, 3, repr)}."
-        * bool(unused),
+        f"constant guess, whose error is {number(study.constant)}.{withheld}",
         "Check that the targets belong to their rows. Then look for more informative inputs, or "
         "more rows.",
     )

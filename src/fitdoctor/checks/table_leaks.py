@@ -72,12 +72,12 @@ def marked_classes(
         if data.classes:
             which = f"of class {table.summary.classes[mark.label]!r}"
         else:
-            which = f"whose target is {'above ' * mark.label}{number(float(y.min()))}"
+            which = f"whose target is {'above ' if mark.label else ''}{number(float(y.min()))}"
+        others = f"only {mark.strays:,}" if mark.strays else "none"
         yield leak_of(
             [field.name],
             f"Column {field.name!r} gives the target away: it {_described(mark, field)} in "
-            f"{mark.found / mark.size:.0%} of the rows {which}, and in "
-            f"{f'only {mark.strays:,}' if mark.strays else 'none'} of the others.",
+            f"{mark.found / mark.size:.0%} of the rows {which}, and in {others} of the others.",
             share=mark.found / mark.size,
         )
 

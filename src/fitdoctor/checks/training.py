@@ -34,6 +34,11 @@ class FinalLosses(Observation):
         """The share of the constant's training loss that is left."""
         return self.train / self.train_constant
 
+    @property
+    def worse_share(self) -> float:
+        """Likewise for the training or the validation loss, whichever leaves more."""
+        return max(self.unlearned, (self.validation or 0) / self.constant)
+
     def share(self, loss: float) -> float:
         return (max(loss, 0) / self.constant) ** (0.5 if self.is_squared else 1)
 

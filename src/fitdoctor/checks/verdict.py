@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fitdoctor.checks import (
+    curve_remarks,
     decisions,  # noqa: F401 (It adds a rule to an entry of another module.)
     fairness,
     fit,
@@ -16,9 +17,9 @@ from fitdoctor.checks import (
     optimisation,
     outcomes,  # noqa: F401 (It adds rules to the entries of other modules.)
     rates,
-    remarks,
     scales,
     signal,
+    table_remarks,
     wiring,
 )
 from fitdoctor.checks.registry import Answer, Check, Observation, Question, not_checked
@@ -40,9 +41,10 @@ QUESTIONS = [
         fit,
         generalisation,
         limits,
-        remarks,
+        table_remarks,
+        curve_remarks,
     )
-] + [remarks.COLUMNS_QUESTION]
+] + [table_remarks.COLUMNS_QUESTION]
 WIRING_QUESTIONS = QUESTIONS[: QUESTIONS.index(scales.QUESTION)]  # the first steps answer these
 CHECKS = {check.code: check for question in QUESTIONS for check in question.checks}
 MOOT = not_checked("It was left out, since an earlier question already explains the result.")

@@ -70,7 +70,9 @@ def detached(layers: Layers) -> Answers:
     if not cut:
         return None
     others = f", nor {listing(cut[-2::-1], 3, repr)}" if cut[:-1] else ""
-    cause = "The path to the loss is cut" + ", or the loss does not use it" * bool(layers.step)
+    cause = "The path to the loss is cut"
+    if layers.step:
+        cause += ", or the loss does not use it"
     return failed(
         f"No gradient reaches layer {cut[-1]!r}{others}. {cause}, so those weights never change.",
         "Look for .detach(), .data, .item(), NumPy or argmax on the way to the loss. If the cut is "

@@ -1,6 +1,5 @@
 """`fitdoctor predict` and `fitdoctor evaluate`."""
 
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,7 +70,10 @@ def predict(
             yield frame, number == 0
 
     parts = in_order(lambda piece: to_csv(*piece).encode(), frames())
-    replace_file(out, parts) if out else sys.stdout.buffer.writelines(parts)
+    if out:
+        replace_file(out, parts)
+    else:
+        sys.stdout.buffer.writelines(parts)
     for part in skipped:
         note(f"Skipped {dropped_subject(part)}: {part.reason}")
     _note_shifts(shifts)
@@ -88,10 +90,10 @@ def _note_shifts(shifts: "list[Shift]") -> None:
 
 def _check_output(out: Path, table: str, folder: Path) -> None:
     from fitdoctor.store.folder import result_files
+    from fitdoctor.tables.files import local_path
 
-    source = Path(os.path.expanduser(table))  # noqa: PTH111 (as the reader does)
-    precious = filter(Path.exists, [source, *result_files(folder)])
-    if out.exists() and any(map(out.samefile, precious)):
+    protected = filter(Path.exists, [local_path(table), *result_files(folder)])
+    if out.exists() and any(map(out.samefile, protected)):
         raise InputError(
             f"--out {out} would overwrite the input or the result. Choose another file."
         )
@@ -131,6 +133,7 @@ def evaluate(
     print(f"{metric} {error:.6g} on {rows:,} rows{left_out}")
     print("also: " + ", ".join(f"{k} {v:.4g}" for k, v in result.items() if k != metric))
     if constant is not None:
-        verdict = ", so do not use the model on such rows" * (error > constant and rows >= 20)
+        is_worse = error > constant and rows >= 20
+        verdict = ", so do not use the model on such rows" if is_worse else ""
         print(f"a constant guess gives {constant:.6g}{verdict}", flush=True)
     _note_shifts([Shift(**shift) for shift in shifts])

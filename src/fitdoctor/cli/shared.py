@@ -41,7 +41,7 @@ def column(help: str) -> typer.models.OptionInfo:
     return Option(metavar="COL", help=help)
 
 
-def saved_model(folder: Path, single: bool, threshold: float | None = None) -> "Model":
+def saved_model(folder: Path, single: bool, threshold: float | None) -> "Model":
     report = fitdoctor.load(folder)
     if (model := report.model) is None:
         raise InputError(

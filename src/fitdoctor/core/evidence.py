@@ -152,7 +152,7 @@ class Score:
     high: float | None
     start_train: float | None  # the baseline's error on its own training rows
     constant: float | None  # the error of a prediction that ignores the inputs
-    trees: float | None  # the gradient-boosting yardstick
+    trees: float | None  # the error of boosted trees
     method: str  # a sentence or two on how `treated` was obtained
     start_validation: float | None = None  # cross-validated: the base of each remedy's change
     returned: float | None = None  # of the returned module on the validation rows that chose it

@@ -16,7 +16,7 @@ _GAP_WIDTHS, _GAP_STEPS, _TAIL_VALUES = 2, 4, 20
 
 
 def fences(ordered: Floats) -> tuple[Floats, Floats]:
-    """The bounds of sane values, for each sorted row of `ordered`. NaN is ignored."""
+    """Where outliers begin, for each sorted row of `ordered`. NaN is ignored."""
     # By distinct values, so that neither a common zero nor a common code shifts the bounds.
     ranks = np.zeros(ordered.shape, np.int32)
     np.cumsum(ordered[:, 1:] > ordered[:, :-1], axis=1, out=ranks[:, 1:])

@@ -20,6 +20,14 @@ def listing(items: Sequence[object], most: int, spell: Callable[[object], str] =
     return ", ".join(map(spell, items[:most])) + rest
 
 
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {plural(noun, count)}"
+
+
 def option(name: str, column: str) -> str:
     """As it would be typed in a shell."""
     return f"--{name}{'=' if column.startswith('-') else ' '}{shlex.quote(column)}"

@@ -1,4 +1,4 @@
-"""What the values of a numeric target say about its kind: where it ends, and how it leans."""
+"""What the values of a numeric target say about its kind: its bounds, and its skew."""
 
 import numpy as np
 

@@ -18,26 +18,26 @@ def bind_copies(data: Dataset) -> tuple[Dataset, int]:
     """The data with each record's copies in one group, and how many copies that binds."""
     if data.times is not None:
         return data, 0  # Copies share their time, so no forward split parts them.
-    records = _records(data, shuffled=False)
+    records = _row_codes(data, shuffled=False)
     distinct = int(records.max()) + 1
     copies = len(data) - distinct
     if not copies or distinct < min(_FEW_CELLS, max(5, len(data) / 10)):
         return data, 0
-    if copies <= _ABOVE_CHANCE * (len(data) - 1 - _records(data, shuffled=True).max()):
+    if copies <= _ABOVE_CHANCE * (len(data) - 1 - _row_codes(data, shuffled=True).max()):
         return data, 0
-    groups = records if data.groups is None else _joined(data.groups, records)
+    groups = records if data.groups is None else _merged_groups(data.groups, records)
     return replace(data, groups=groups), copies
 
 
 def shared_rows(data: Dataset, other: Dataset) -> int:
     """How many rows of `other` are in `data`, if that is more than repeat within `data`."""
     both = replace(data, x=np.concatenate([data.x, other.x]), y=np.append(data.y, other.y))
-    ours, theirs = np.split(_records(both, shuffled=False), [len(data)])
+    ours, theirs = np.split(_row_codes(both, shuffled=False), [len(data)])
     shared, usual = np.isin(theirs, ours), np.mean(np.bincount(ours)[ours] > 1)
     return int(shared.sum()) if shared.mean() > _ABOVE_CHANCE * usual else 0
 
 
-def _records(data: Dataset, shuffled: bool) -> Ints:
+def _row_codes(data: Dataset, shuffled: bool) -> Ints:
     """A code per row, equal for equal rows; or the same with each column shuffled apart."""
     rng = np.random.default_rng(0)
     hashes = np.zeros(len(data), np.uint64)
@@ -49,7 +49,7 @@ def _records(data: Dataset, shuffled: bool) -> Ints:
     return np.unique(hashes, return_inverse=True)[1]
 
 
-def _joined(groups: Ints, records: Ints) -> Ints:
+def _merged_groups(groups: Ints, records: Ints) -> Ints:
     """The user's groups, merged where they share a record, unless that merges most of them."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitdoctor.backends.mlp.network import Network
 from fitdoctor.solvers.kernel import layout
-from fitdoctor.tables.cells import NO_VALUE
+from fitdoctor.tables.distinct import NO_VALUE
 from fitdoctor.tables.labels import codes_by_key, told_apart
 from fitdoctor.tables.schema import LIMIT, Field, Schema
 
@@ -62,7 +62,7 @@ def _column(field: Field) -> InputColumn:
 
 
 def encoder_arrays(network: Network) -> dict[str, np.ndarray]:
-    """The terms of the formula in `engines.encoding`, each with one value for each feature."""
+    """The terms of the formula in `backends.mlp.encoding`, each with one value for each feature."""
     table = network.encoder.table
     return {
         "slot": network.encoder.sources.astype(np.int64),

@@ -8,7 +8,7 @@ import pandas as pd
 from fitdoctor import Recipe
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.phrases import number
-from fitdoctor.lessons.bench import EAGER, gradients, noisy_table, plot, scored
+from fitdoctor.lessons.experiments import UNREGULARISED, gradients, noisy_table, plot, scored
 from fitdoctor.lessons.lesson import Lesson, Section, against
 from fitdoctor.report.charts import Chart, Grid, Series, linear_axis, snug_axis
 from fitdoctor.report.curves import history_charts
@@ -57,15 +57,15 @@ def scalings(steps: Steps, rate: float) -> dict[str, tuple[float, float]]:
 def by_rate(rate: float, seed: int) -> pd.DataFrame:
     rates = sorted({*RATES, rate})
     table = noisy_table(ROWS, WRONG_LABELS, seed)
-    return scored(table, [replace(EAGER, dropout=p) for p in rates]).set_axis(rates)
+    return scored(table, [replace(UNREGULARISED, dropout=p) for p in rates]).set_axis(rates)
 
 
 def lesson(rate: float, seed: int) -> Lesson:
     steps = observed(rate, seed)
     return Lesson(
         "At every training step, dropout switches off a random share of a layer's units. No unit "
-        "can rely on any other being there, which makes it harder for the network to learn "
-        "single rows by heart. At test time every unit is on.",
+        "can rely on any other being there, which makes it harder for the network to memorise "
+        "single rows. At test time every unit is on.",
         [_masks(steps, rate), _scaling(steps, rate), _effect(rate, seed)],
         "Use dropout on a network that overfits, and choose the rate by validation error. Measure "
         "errors with it off (`model.eval()` in PyTorch), or training error will look worse than "

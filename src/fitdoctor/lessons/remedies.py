@@ -6,7 +6,14 @@ import pandas as pd
 
 from fitdoctor.core.evidence import History, Point
 from fitdoctor.core.phrases import number
-from fitdoctor.lessons.bench import COLUMNS, EAGER, TELLING_COLUMNS, noisy_table, plot, scored
+from fitdoctor.lessons.experiments import (
+    COLUMNS,
+    UNREGULARISED,
+    USEFUL_COLUMNS,
+    noisy_table,
+    plot,
+    scored,
+)
 from fitdoctor.lessons.lesson import Lesson, Section, against
 from fitdoctor.report.charts import Mark, Series
 from fitdoctor.report.curves import history_charts
@@ -19,20 +26,24 @@ JITTER, MOST_CLEANED = 0.75, 0.2
 
 
 def by_columns(rows: int, noise: float, seed: int) -> pd.DataFrame:
-    recipes = [replace(EAGER, keep_columns=count) for count in COUNTS]
+    recipes = [replace(UNREGULARISED, keep_columns=count) for count in COUNTS]
     return scored(noisy_table(rows, noise, seed), recipes, "accuracy").set_axis(list(COUNTS))
 
 
 def by_remedy(rows: int, noise: float, seed: int, columns: int) -> pd.DataFrame:
     """On another draw of the table than the one that chose `columns`, which would flatter it."""
     recipes = {
-        NO_REMEDY: EAGER,
-        "early stopping": replace(EAGER, early_stopping=True),
-        "augmentation": replace(EAGER, noise=JITTER),
-        "feature selection": replace(EAGER, keep_columns=columns),
-        "cleaning": replace(EAGER, clean=MOST_CLEANED),
+        NO_REMEDY: UNREGULARISED,
+        "early stopping": replace(UNREGULARISED, early_stopping=True),
+        "augmentation": replace(UNREGULARISED, noise=JITTER),
+        "feature selection": replace(UNREGULARISED, keep_columns=columns),
+        "cleaning": replace(UNREGULARISED, clean=MOST_CLEANED),
         TOGETHER: replace(
-            EAGER, early_stopping=True, noise=JITTER, keep_columns=columns, clean=MOST_CLEANED
+            UNREGULARISED,
+            early_stopping=True,
+            noise=JITTER,
+            keep_columns=columns,
+            clean=MOST_CLEANED,
         ),
     }
     table, listed = noisy_table(rows, noise, seed + 1), list(recipes.values())
@@ -63,10 +74,10 @@ def _stopping(history: History, rows: int, noise: float) -> Section:
     best = history.steps.index(history.best_step or 0)
     return Section(
         "Early stopping",
-        f"A table has {rows:,} rows and {COLUMNS} columns, of which {TELLING_COLUMNS} decide the "
+        f"A table has {rows:,} rows and {COLUMNS} columns, of which {USEFUL_COLUMNS} decide the "
         f"class, and {noise:.0%} of its labels are wrong. A network trains on it for "
-        f"{EAGER.epochs} epochs, or passes over the rows. The error is log loss, which punishes "
-        "being sure and wrong.",
+        f"{UNREGULARISED.epochs} epochs, or passes over the rows. The error is log loss, which "
+        "punishes being sure and wrong.",
         [
             ("Epoch", "Training error", "Validation error"),
             *((history.steps[n], history.train[n], history.validation[n]) for n in (0, best, -1)),
@@ -97,7 +108,7 @@ def _choosing(choices: pd.DataFrame, columns: int) -> Section:
                 for count in sorted({1, columns, flattered, COLUMNS})
             ),
         ],
-        f"Cross-validation chooses {columns}, where {TELLING_COLUMNS} columns truly matter. "
+        f"Cross-validation chooses {columns}, where {USEFUL_COLUMNS} columns truly matter. "
         + (
             "Here training error would have chosen the same."
             if flattered == columns

@@ -8,7 +8,7 @@ import numpy as np
 from fitdoctor import Recipe, regularization_path
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.phrases import number
-from fitdoctor.lessons.bench import left_alone, plot
+from fitdoctor.lessons.experiments import plot, under_penalty_alone
 from fitdoctor.lessons.lesson import Lesson, Section
 from fitdoctor.report.charts import Chart, Mark, Rule, Series, linear_axis
 
@@ -27,7 +27,7 @@ def pulled(penalty: float) -> dict[str, Floats]:
     steps = 2 * math.ceil(1 / (RATE * penalty))
     sgd = Recipe(hidden=(), optimizer="sgd", momentum=0, learning_rate=RATE, epochs=steps)
     recipes = {"L1": replace(sgd, l1=penalty), "L2": replace(sgd, l2=penalty)}
-    return {name: left_alone(recipe)[0] for name, recipe in recipes.items()}
+    return {name: under_penalty_alone(recipe)[0] for name, recipe in recipes.items()}
 
 
 def solved(free: Floats, curvature: Floats, norm: int, penalty: float) -> Floats:

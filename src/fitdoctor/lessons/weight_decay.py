@@ -7,7 +7,7 @@ import numpy as np
 from fitdoctor import Recipe
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.phrases import number
-from fitdoctor.lessons.bench import left_alone, plot, trajectory
+from fitdoctor.lessons.experiments import plot, trajectory, under_penalty_alone
 from fitdoctor.lessons.lesson import Lesson, Section, against
 from fitdoctor.report.charts import Chart, Series, linear_axis, log_axis
 
@@ -62,7 +62,7 @@ def lesson(penalty: float, rows: int, seed: int) -> Lesson:
     adam = two_forms(replace(PLAIN_SGD, optimizer="adamw", momentum=0.9), penalty, rows, seed)
     return Lesson(
         "With more weights than rows, countless models fit the training rows perfectly, and most "
-        "are wild everywhere else. Weight decay shrinks every weight a little at each step, so "
+        "are far off everywhere else. Weight decay shrinks every weight a little at each step, so "
         "only what the rows keep asking for survives.",
         [
             _with_and_without(trained(PLAIN_SGD, rows, seed), penalised, penalty, rows),
@@ -122,21 +122,21 @@ def _same_steps(sgd: tuple[Training, Training], adam: tuple[Training, Training])
         charts.append(plot(name, caption, ("epoch", "length of the weights"), series))
     return Section(
         "A penalty and a decay are the same step",
-        "The penalty's slope is λw. With learning rate η, a step of SGD is w − η(slope + λw), "
-        "which is (1 − ηλ)w − η·slope: multiply the weights by a little less than 1, then step as "
-        "usual. Here both forms train from the same start.",
+        "The penalty's gradient is λw. With learning rate η and the loss's gradient g, a step of "
+        "SGD is w − η(g + λw), which is (1 − ηλ)w − ηg: multiply the weights by a little less than "
+        "1, then step as usual. Here both forms train from the same first weights.",
         [
             ("Optimiser", "Largest difference in any weight"),
             *((name, largest_difference(*runs)) for name, runs in optimisers.items()),
         ],
-        "Under plain SGD only rounding tells them apart. Adam rescales each slope, the "
+        "Under plain SGD only rounding tells them apart. Adam rescales each gradient, the "
         "penalty's included, so there the two forms are different methods. AdamW is the decay.",
         charts,
     )
 
 
 def _spared_bias(penalty: float) -> Section:
-    weight, bias = left_alone(replace(PLAIN_SGD, weight_decay=penalty))
+    weight, bias = under_penalty_alone(replace(PLAIN_SGD, weight_decay=penalty))
     steps, kept = range(len(weight)), 1 - PLAIN_SGD.learning_rate * penalty
     series = [
         Series("weight", "validation", steps, weight.tolist()),

@@ -25,7 +25,8 @@ def curves_from(
         """Each of `length` readings goes with the validation that follows it."""
         if abs(length - count) == 1 and steps is None:
             return np.arange(length)
-        return places[-(-np.arange(1, length + 1) * count // max(length, 1)) - 1]
+        following = np.ceil(np.arange(1, length + 1) * count / max(length, 1)).astype(np.intp)
+        return places[following - 1]
 
     scores = []
     for typed, given in metrics.items():
@@ -41,11 +42,13 @@ def curves_from(
 def _values(given: Any, name: str) -> "np.ma.MaskedArray[Any, Any]":
     """None is a gap, and NaN a reading."""
     try:
+        if given is None:
+            given = []
         if isinstance(given, str | bytes | Mapping):
             raise TypeError
         if isinstance(given, np.ndarray) and given.dtype.kind in "iuf" and given.ndim == 1:
             return np.ma.array(given, dtype=float)
-        items = [] if given is None else given.tolist() if hasattr(given, "tolist") else given
+        items = given.tolist() if hasattr(given, "tolist") else given
         items = [item.item() if hasattr(item, "item") else item for item in items]
         items = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
         values = [0.0 if item is None else float(item) for item in items]

@@ -18,58 +18,79 @@ _NOTHING = LoggedSeries(np.empty(0, np.intp), np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class LoggedRun:
     path: Path
     run: Run  # its name is only what tells it from other runs at the same path
     curves: RunCurves
 
     @property
-    def lead(self) -> Curve:
+    def main_curve(self) -> Curve:
         return self.curves.validation or self.curves.train or self.curves.metrics[0].curve
 
 
-def runs_in(log: Log, choice: SeriesChoice) -> Iterator[Found]:
+def runs_in(log: Log, choice: SeriesChoice) -> Iterator[LoggedRun]:
     notes = [*log.notes, *choice.notes]
     train, validation = _summed(log, choice.train), _summed(log, choice.validation)
     train, validation = _without_fillers(log, train, validation)
     train = _with_hidden_nan(log, train, validation, notes)
-    metric, seen = (log.series.get(n, _NOTHING) for n in (choice.metric, choice.train_metric))
-    unseen = validation if len(validation.rows) or not len(metric.rows) else metric
-    unit, clock = _clock(log, train, unseen, notes)
+    metric = log.series.get(choice.metric, _NOTHING)
+    held_out = validation if len(validation.rows) else metric
+    unit, clock = _clock(log, train, held_out, notes)
     if _ends_in_a_recheck(train, validation, clock):
         notes.append("The last validation scores a finished model again, and was left out.")
         kept = validation.rows < validation.rows[-1]
         metric = metric.where(kept) if len(metric.rows) == len(kept) else metric
         validation = validation.where(kept)
-    rates = log.series.get(next(filter(names.is_learning_rate, log.series), ""), _NOTHING)
+    series = {
+        "train": train,
+        "validation": validation,
+        "metric": metric,
+        "train metric": log.series.get(choice.train_metric, _NOTHING),
+        "rates": log.series.get(next(filter(names.is_learning_rate, log.series), ""), _NOTHING),
+    }
     counter = log.epochs if unit == "reading" and log.epochs is not None else clock.astype(float)
-    cuts = fresh_starts(counter, train.rows, unseen.rows, log.headers)
+    cuts = fresh_starts(counter, train.rows, held_out.rows, log.headers)
     for number, (start, end) in enumerate(pairwise([0, *cuts, len(clock)]), 1):
-        curves, replaced = [], []
         offset = clock[start] - 1 if unit == "reading" else 0
-        for series in train, validation, metric, rates, seen:
-            part = slice(*np.searchsorted(series.rows, [start, end]))
-            whole = Curve(clock[series.rows[part]] - offset, series.values[part])
-            curves.append(in_order(whole))
-            replaced.append(len(whole) - len(curves[-1]))
-        used = [" + ".join(choice.train), " + ".join(choice.validation), choice.metric]
-        roles = zip(["train", "validation", "metric"], used, curves[:3], strict=True)
-        name = log.label + f" (fit {number} of {len(cuts) + 1})" * bool(cuts)
-        run = Run(name.strip(), log.format, {r: n for r, n, curve in roles if len(curve)}, [*notes])
-        if count := replaced[1] or replaced[0]:
-            run.notes.append(f"The run was resumed, and later readings replace {count:,} earlier.")
-        score = metric_curve(used[2], curves[2], choice.higher_is_better)
-        metrics = (replace(score, train=curves[4]),) * bool(len(curves[2]))
-        whole_run = RunCurves(curves[0], curves[1], metrics, unit, rates=curves[3])
-        yield from [Found(log.path, run, whole_run)] * bool(run.series)
+        logged = {}
+        for role, each in series.items():
+            part = slice(*np.searchsorted(each.rows, [start, end]))
+            logged[role] = Curve(clock[each.rows[part]] - offset, each.values[part])
+        name = f"{log.label} (fit {number} of {len(cuts) + 1})" if cuts else log.label
+        fit = _one_fit(log, choice, logged, name.strip(), unit, [*notes])
+        if fit.run.series:
+            yield fit
+
+
+def _one_fit(
+    log: Log, choice: SeriesChoice, logged: dict[str, Curve], name: str, unit: str, notes: list[str]
+) -> LoggedRun:
+    curves = {role: in_order(curve) for role, curve in logged.items()}
+    replaced = {role: len(logged[role]) - len(curves[role]) for role in logged}
+    if count := replaced["validation"] or replaced["train"]:
+        notes.append(f"The run was resumed, and later readings replace {count:,} earlier.")
+    used = {
+        "train": " + ".join(choice.train),
+        "validation": " + ".join(choice.validation),
+        "metric": choice.metric,
+    }
+    run = Run(name, log.format, {role: used[role] for role in used if len(curves[role])}, notes)
+    score = metric_curve(choice.metric, curves["metric"], choice.higher_is_better)
+    metrics = (replace(score, train=curves["train metric"]),) if len(score.curve) else ()
+    losses = curves["train"], curves["validation"]
+    return LoggedRun(log.path, run, RunCurves(*losses, metrics, unit, rates=curves["rates"]))
 
 
 def metric_curve(name: str, curve: Curve, higher_is_better: bool) -> MetricCurve:
     spelled = set(names.words(name))
-    ranks = spelled & {"auc", "auroc"} and not spelled & {"pr", "precision"}
-    chance = 0.5 if ranks else 0.0 if spelled & {"r2", "kappa", "mcc"} else None
-    metric = MetricCurve(name, curve, higher_is_better, chance, names.classifies(name))
-    return replace(metric, plain_name=names.plain(name))
+    chance = None
+    if spelled & {"auc", "auroc"} and not spelled & {"pr", "precision"}:
+        chance = 0.5
+    elif spelled & {"r2", "kappa", "mcc"}:
+        chance = 0.0
+    return MetricCurve(
+        name, curve, higher_is_better, chance, names.classifies(name), plain_name=names.plain(name)
+    )
 
 
 def _summed(log: Log, parts: list[str]) -> LoggedSeries:
@@ -137,24 +158,24 @@ def _clock(
     log: Log, train: LoggedSeries, validation: LoggedSeries, notes: list[str]
 ) -> tuple[str, Ints]:
     """Epochs where they tell the validations apart, else steps, else the rows' own order."""
-    lead = validation.rows if len(validation.rows) else train.rows
+    main = validation.rows if len(validation.rows) else train.rows
     epochs, steps = log.epochs, log.steps
     if steps is not None and epochs is not None:
         turns = np.diff(epochs[train.rows]) > 0
         if turns.any() and (np.diff(steps[train.rows])[turns] <= 0).mean() > 0.5:
             steps = None  # it counts within an epoch
-    if steps is not None and len(lead) > 1 and np.ptp(steps[lead]) == 0:
+    if steps is not None and len(main) > 1 and np.ptp(steps[main]) == 0:
         steps = None
-    if epochs is not None and (epochs[lead] % 1 == 0).all():
-        moves = np.diff(epochs[lead]) != 0
+    if epochs is not None and (epochs[main] % 1 == 0).all():
+        moves = np.diff(epochs[main]) != 0
         if moves.sum() >= 0.75 * len(moves) or (steps is None and moves.any()):
             return "epoch", np.ceil(epochs).astype(np.int64)
     if steps is not None:
         return "step", np.ceil(steps).astype(np.int64)
     length = max(series.rows[-1] for series in log.series.values()) + 1
-    rows = np.arange(max(length, train.rows[-1:].sum() + 1))
-    if epochs is None and np.array_equal(lead, rows[: len(lead)]):
+    rows = np.arange(max(length, train.rows.max(initial=0) + 1))
+    if epochs is None and np.array_equal(main, rows[: len(main)]):
         notes.append("There is no epoch or step, so epochs were counted from 0.")
         return "epoch", rows
     notes.append("There is no whole epoch or step, so readings were counted from 1.")
-    return "reading", np.searchsorted(lead, rows) + 1
+    return "reading", np.searchsorted(main, rows) + 1

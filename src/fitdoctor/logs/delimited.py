@@ -89,7 +89,7 @@ def sheet_of(grid: CellGrid) -> Sheet:
             labels[name] = cells.to_numpy()
             continue
         filled = pc.not_equal(cells, "").to_numpy()
-        counts = names.plain(name) in names.EPOCHS + names.STEPS
+        counts = names.is_counter(name)
         series = _series(cells.filter(filled), np.flatnonzero(filled), grid.decimal, counts)
         if counts and len(series.rows) > filled.sum() / 2:
             filled = filled.copy()

@@ -38,7 +38,8 @@ def logs_in(files: Sequence[Path]) -> Iterator[Log]:
     runs: dict[Path, tuple[Scalars, list[str]]] = defaultdict(lambda: ({}, []))
     for folder, scalars in folders.items():
         part = _part_of_a_run(folder.absolute().name, scalars)
-        merged, notes = runs[(folder.parent if folder.name else folder / "..") if part else folder]
+        parent = folder.parent if folder.name else folder / ".."
+        merged, notes = runs[parent if part else folder]
         merged |= {f"{part}:{tag}" if part else tag: series for tag, series in scalars.items()}
         notes += [f"{file.name} {_DAMAGED}" for file in damaged if file.parent == folder]
     for home, (merged, notes) in runs.items():

@@ -12,6 +12,7 @@ from unicodedata import normalize
 from fitdoctor.core.errors import InputError
 from fitdoctor.logs import events, mlflow, names, printed, records, sheets
 from fitdoctor.logs.log import Log, Sheet, side_by_side
+from fitdoctor.tables.files import File
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".log", ".txt", ".out", ".db", ".ipynb"}
 _NOT_RUNS = {"site-packages", "node_modules", "__pycache__"}
@@ -79,12 +80,12 @@ def _logs_in_file(path: Path) -> list[Log]:
     import chardet
 
     from fitdoctor.logs import delimited
-    from fitdoctor.tables.delimited import ENCODINGS
-    from fitdoctor.tables.files import File
+    from fitdoctor.tables.encodings import ENCODINGS
     from fitdoctor.tables.reading import UNTOLD
     from fitdoctor.tables.workbook import read_workbook
 
-    with (file := File(os.fspath(path))).open() as stream:
+    file = File(path)
+    with file.open() as stream:
         data = stream.read()
     if data.startswith(b"SQLite format 3"):
         return list(mlflow.logs_in_database(path))
@@ -115,7 +116,7 @@ def _as_json(data: bytes) -> list[Sheet]:
             raise InputError("The notebook is damaged. Open it, and save it again.") from None
     found = list(records.sheets_in(data.decode(errors="replace")))
     is_other_json = re.match(rb'\s*\{\s*"', data)  # such as settings or final scores
-    return found or [Sheet(0, {})] * bool(is_other_json)
+    return [Sheet(0, {})] if is_other_json and not found else found
 
 
 def _as_printed(data: bytes) -> list[Sheet]:
@@ -123,10 +124,11 @@ def _as_printed(data: bytes) -> list[Sheet]:
     head = data[:_HEAD].decode(errors="replace")
     lines = [line[:5000] for line in head.splitlines()[:100] if line.strip()]
     is_grid = len({len(line.split()) for line in lines}) == 1
+    separator = r"[,;\t |]" if is_grid else r"[,;\t]"
     for line in lines:
-        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]" + r"|[ |]" * is_grid, line)]
-        clock = names.first_of(names.EPOCHS + names.STEPS, list(filter(None, cells)))
-        if clock and any(map(names.is_loss, cells)) and not printed.NAMED_NUMBER.search(line):
+        cells = [cell.strip(' "') for cell in re.split(separator, line)]
+        is_header = any(map(names.is_counter, cells)) and any(map(names.is_loss, cells))
+        if is_header and not printed.NAMED_NUMBER.search(line):
             return []
     named = len(printed.NAMED_NUMBER.findall(head))
     rows = len(re.findall(r'(?m)(?:^|[,;\t])[ "]*[-\d.]+(?:e-?\d+)?[ "]*(?:[,;\t].*|\r?$)', head))
@@ -148,8 +150,13 @@ def _exports_together(logs: list[Log]) -> list[Log]:
             key = log.path.parent, log.path.suffix, order, *stem
         runs.setdefault(key, []).append(log)
     for run in runs.values():
-        for at, log in enumerate(run if run[1:] and run[0].format not in _EXPORTS else []):
-            split = names.split_words(log.path.stem)[0]
-            series = {f"{split}/{n}": s for n, s in log.series.items() if names.is_reading(n)}
-            run[at] = replace(log, series=series, path=log.path.parent)
+        if len(run) > 1 and run[0].format not in _EXPORTS:
+            run[:] = map(_named_by_its_split, run)
     return [reduce(side_by_side, run) for run in runs.values()]
+
+
+def _named_by_its_split(log: Log) -> Log:
+    """The file's name says which split its series are of."""
+    split = names.split_words(log.path.stem)[0]
+    series = {f"{split}/{name}": s for name, s in log.series.items() if names.is_reading(name)}
+    return replace(log, series=series, path=log.path.parent)

@@ -12,7 +12,7 @@ NUMBER = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
-# In a line's outline, \1 stands for a whole number, \2 for any other, and \3 for one to pass over:
+# In a line's pattern, \1 stands for a whole number, \2 for any other, and \3 for one to pass over:
 # a date, a time, a bar's percentage, a place in the source or a standard deviation.
 _IGNORED = re.compile(
     r"\x01[-/]\x01[-/]\x01|(?:^\W{0,3}\x01/\x01 )?\x01(?::\x01)+(?::\x02|,\x01)?|\x01% ?\|"
@@ -36,15 +36,20 @@ _CLOCKS |= dict.fromkeys(["step", "iter", "iteration", "it", "update"], "step")
 Shape = tuple[tuple[str, ...], tuple[bool, ...]]  # the texts, and whether each number is whole
 
 
-class Outline:
+class LineLayout:
     """From the texts around the numbers, read from the left. A word such as "Val" holds until the
     next of its kind. If `strict`, remarks such as "Best model: ..." are left out."""
 
     def __init__(self, shape: Shape, heading: str, strict: bool, spellings: dict[str, str]) -> None:
-        (texts, whole), self.spellings = shape, spellings  # the first spelling of each name
-        text = "".join(t + "\2\1"[w] for t, w in zip(texts, whole, strict=False)) + texts[-1]
-        self.is_bar, self.strict, labels = bool(_BAR.search(text)), strict, " ".join(texts)[:2000]
-        self.splits, self.quantity, self.pending = names.split_words(labels), "", ""
+        texts, whole = shape
+        marks = ["\1" if is_whole else "\2" for is_whole in whole]
+        text = "".join(map(str.__add__, texts, [*marks, ""]))
+        labels = " ".join(texts)[:2000]
+        self.spellings = spellings  # the first spelling of each name
+        self.strict, self.is_bar = strict, bool(_BAR.search(text))
+        self.splits = names.split_words(labels)
+        self.quantity = ""  # such as "accuracy", for a later number that is only called "val"
+        self.pending = ""  # a name whose number is still to come
         self.split = self.heading = "" if self.splits else heading  # the latter for the next line
         self.counters: dict[str, int] = {}  # each with its place among the line's numbers
         self.readings: dict[str, int] = {}
@@ -61,7 +66,7 @@ class Outline:
         elif not self.readings and (self.splits or self.counters or heading == "best"):
             is_title = set(names.qualifier(labels)) <= {"results", "phase"} and not self.is_bar
             is_title = is_title or labels.rstrip().endswith(":")
-            self.heading = self.splits[0] if is_title and names.held_out([labels]) else ""
+            self.heading = self.splits[0] if is_title and names.is_held_out(labels) else ""
 
     def _add(self, item: re.Match[str], place: int) -> bool:
         """Returns whether the rest of the line counts."""
@@ -78,32 +83,40 @@ class Outline:
                 self.quantity = self.pending = part
         if not is_ignored and not self._counts(name, item, place):
             trailing = _SEPARATOR.split(item["after"].lstrip("% "))[0].strip()  # "81% accuracy"
-            known = names.higher_is_better(trailing) is not None
-            self._read(name or self.pending or trailing * known, item, place)
+            if names.higher_is_better(trailing) is None:
+                trailing = ""
+            self._read(name or self.pending or trailing, item, place)
         return True
 
     def _counts(self, name: str, item: re.Match[str], place: int) -> bool:
+        """Returns whether the number is a counter, and notes it if so."""
         spelled, is_whole = names.words(name), item["kind"] == "\1"
         rest = [word for word in spelled if word not in names.SPLITS]
-        clock = _CLOCKS.get(rest[-1].removesuffix("s" * (len(rest) == 1))) if rest else None
-        lead = re.sub(r"\s*\S+$", "", name)  # as in "Loss after epoch 3: 0.5"
-        if clock and (len(rest) == 1 or is_whole) and (lead or not names.is_loss(name)):
+        last = rest[-1] if rest else ""
+        clock = _CLOCKS.get(last.removesuffix("s") if len(rest) == 1 else last)
+        opening = re.sub(r"\s*\S+$", "", name)  # as in "Loss after epoch 3: 0.5"
+        if clock and (len(rest) == 1 or is_whole) and (opening or not names.is_loss(name)):
             if names.BOOKKEEPING.intersection(rest) or "per" in rest:
                 return True
-            self.pending = _BETWEEN.sub("", lead) * (names.higher_is_better(lead) is not None)
+            self.pending = (
+                "" if names.higher_is_better(opening) is None else _BETWEEN.sub("", opening)
+            )
         elif rest or not is_whole or self.readings or self.pending:
             return False
         elif name and not item["of"]:  # "Train: 3 [50/99]", but not "train 1250, val 1400"
-            if not (clock := "epoch" * (self.is_bar or item["after"].startswith(" ["))):
+            if not (self.is_bar or item["after"].startswith(" [")):
                 return False
-        else:  # Boosting libraries put a tab after the round.
-            is_round = re.match(r"\[?\x01[\]:]\t", item.string)
-            clock = "step" if is_round else "batch" if self.counters else "count"
+            clock = "epoch"
+        elif re.match(r"\[?\x01[\]:]\t", item.string):  # as boosting libraries print a round
+            clock = "step"
+        else:
+            clock = "batch" if self.counters else "count"
         if item["of"] and clock != "epoch":
             self.progress, self.bar = place, place if self.is_bar else -1
         self.split = next(iter(names.split_words(name)), self.split)
         if clock in ("epoch", "step"):
-            self.split, self.heading = self.split * (self.split != self.heading), ""
+            self.split = "" if self.split == self.heading else self.split
+            self.heading = ""
         self.counters.setdefault(clock, place)
         return True
 
@@ -124,14 +137,16 @@ class Outline:
             name = name if quantity else f"{name} {self.quantity}".strip()
         elif self.split:
             is_running = self.is_bar or (self.progress >= 0 and names.SPLITS[self.split] != "train")
-            name = f"{self.split}{' running' * is_running} {name}"
+            name = f"{self.split} running {name}" if is_running else f"{self.split} {name}"
         # After "loss 0.4", a mere "val 0.8" may be an accuracy. Its curve will tell.
         if names.higher_is_better(quantity) is not None:
             self.quantity = quantity if own or not names.is_loss(quantity) else ""
         if item["mean"] and self.progress >= 0:  # "Loss 0.7 (0.6)": a batch, then the mean
             place += 1
-            self.bar = self.progress if names.held_out([name]) else self.bar
+            self.bar = self.progress if names.is_held_out(name) else self.bar
         name = self.spellings.setdefault(names.plain(name), name)
-        name += f" ({place + 1})" * (name in self.readings)
+        if name in self.readings:
+            name += f" ({place + 1})"
         self.readings[name] = place
-        self.fractions += [name] * is_fraction
+        if is_fraction:
+            self.fractions.append(name)

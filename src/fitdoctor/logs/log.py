@@ -23,8 +23,10 @@ class LoggedSeries(NamedTuple):
         return LoggedSeries(self.rows[chosen], self.values[chosen])
 
     @property
-    def finite(self) -> Floats:  # never empty
-        return values if len(values := self.values[np.abs(self.values) < 1e300]) else np.zeros(1)
+    def finite(self) -> Floats:
+        """Never empty."""
+        values = self.values[np.abs(self.values) < 1e300]
+        return values if len(values) else np.zeros(1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,9 +42,10 @@ def log_in(folder: Path, files: list[Path]) -> Log:
     for file in files:
         text = file.read_bytes()
         lines = _LINE.findall(text)
-        before, last = [b"", b"", *(line[2] for line in lines[-2:])][-2:]
-        if before and not text.endswith(b"\n") and (not last or int(last) <= int(before)):
-            lines.pop()  # cut off before its step ends
+        if len(lines) > 1 and not text.endswith(b"\n"):
+            before, last = (step for _, _, step in lines[-2:])
+            if before and (not last or int(last) <= int(before)):
+                lines.pop()  # cut off before its step ends
         rows = [(float(time), float(step or 0), float(value)) for time, value, step in lines]
         readings[file.relative_to(folder).as_posix()] = rows
     tag = folder.parent / "tags" / "mlflow.runName"

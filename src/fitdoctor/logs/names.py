@@ -87,8 +87,9 @@ def split_words(name: str) -> list[str]:
 def split_of(name: str) -> Split | None:
     """In eval_train_loss and train/val_loss, the first word only says who logged it."""
     found = split_words(name)
-    is_prefixed = found[1:] and (found[0] == "eval" or name.lower().startswith("train/"))
-    return SPLITS[found[bool(is_prefixed)]] if found else None
+    if len(found) > 1 and (found[0] == "eval" or name.lower().startswith("train/")):
+        return SPLITS[found[1]]
+    return SPLITS[found[0]] if found else None
 
 
 def set_of(name: str) -> tuple[Split, str]:
@@ -97,9 +98,13 @@ def set_of(name: str) -> tuple[Split, str]:
     return split_of(name) or "train", number[1] if number else ""
 
 
+def is_counter(name: str) -> bool:
+    return plain(name) in EPOCHS + STEPS
+
+
 def is_reading(name: str) -> bool:
     spelled = set(words(re.sub(r"(?i)(err(or)?)[ _]rate", r"\1", name)))
-    return not spelled & BOOKKEEPING and plain(name) not in EPOCHS + STEPS and plain(name) != ""
+    return not spelled & BOOKKEEPING and not is_counter(name) and plain(name) != ""
 
 
 def is_loss(name: str) -> bool:
@@ -135,16 +140,24 @@ def classifies(name: str) -> bool:
 def preference(name: str) -> tuple[bool, int, int, float, int]:
     """Sorts losses: totals before parts, an epoch's mean before batches, train_loss before loss."""
     spelled = words(name)
-    kind = min((ERRORS.index(word) for word in spelled if word in ERRORS), default=len(ERRORS))
+    if is_loss(name):
+        kind = -2
+    elif not qualifier(name):
+        kind = -1
+    else:
+        kind = _first_place(spelled, ERRORS)
     averaging = max((AVERAGING[word] for word in spelled if word in AVERAGING), default=2)
     splits = {0: 1, 1: 0}.get(len(split_words(name)), 2)
-    kind = -2 if is_loss(name) else kind if qualifier(name) else -1
     return split_of(name) == "test", kind, len(qualifier(name)), averaging, splits
+
+
+def is_held_out(name: str) -> bool:
+    return split_of(name) in ("validation", "test")
 
 
 def held_out(names: Iterable[str]) -> list[str]:
     """Those that are measured on unseen data, the best to judge a run by first."""
-    found = sorted((n for n in names if split_of(n) in ("validation", "test")), key=preference)
+    found = sorted(filter(is_held_out, names), key=preference)
     return [name for name in found if split_of(name) == split_of(found[0])]
 
 
@@ -161,7 +174,10 @@ def of_the_same_set(loss: str, scores: list[str]) -> list[str]:
 
 def metric_rank(name: str) -> tuple[bool, int, bool, int]:
     spelled = words(name)
-    place = min((METRICS.index(word) for word in spelled if word in METRICS), default=len(METRICS))
     lenient = bool(re.search(r"top ?(k|[2-9])|acc ?5", plain(name)))
     by_step = max((AVERAGING.get(word, 0) for word in spelled), default=0) > 2
-    return lenient or by_step, place, "95" not in spelled, len(spelled)
+    return lenient or by_step, _first_place(spelled, METRICS), "95" not in spelled, len(spelled)
+
+
+def _first_place(spelled: tuple[str, ...], known: list[str]) -> int:
+    return min((known.index(word) for word in spelled if word in known), default=len(known))

@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from fitdoctor.logs import names
-from fitdoctor.logs.lines import NUMBER, Outline
+from fitdoctor.logs.lines import NUMBER, LineLayout
 from fitdoctor.logs.log import CUT_OFF, LoggedSeries, Sheet
 from fitdoctor.logs.records import Record, from_records
 
@@ -22,6 +23,23 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[0-9;]{1,12}m(?<!\[\d\d\dm)|[\0
 _CLOCK = re.compile(rf"(?i)(?:epoch|step|iter\w*|{names.SPELLINGS['epoch']})[ :=\[']{{0,4}}\d")
 _CELL = re.compile(r"(?i)no log|[^\s|│┃]+")
 _TITLE = re.compile(r"[^\s|│┃]+(?: [^\s|│┃]+)*")
+
+
+class _Bar(NamedTuple):
+    """A progress bar that stands at "done/total"."""
+
+    readings: Record
+    done: str
+    total: str
+
+    def is_followed_by_scoring(self, readings: Record, total: str) -> bool:
+        """Whether the next bar, with these, scores the model on other data."""
+        if readings.keys() == self.readings.keys():
+            return self.done == self.total != total
+        return readings.keys() < self.readings.keys()
+
+
+_NO_BAR = _Bar({}, "", "")
 
 
 def sheets_in(text: str) -> Iterator[Sheet]:
@@ -38,17 +56,26 @@ def sheets_in(text: str) -> Iterator[Sheet]:
     if len(losses) == 1 and names.held_out(losses) and losses[0] not in text:
         # In "test acc 0.8, loss 0.3" with no other loss, the word "test" does not reach so far.
         sheet.numbers[losses[0].partition(" ")[2]] = sheet.numbers.pop(losses[0])
-    # One script may train several kinds of model, whose series have nothing in common.
-    cuts, end, last = [0], 0, ""
-    for name in [name for name, series in curves.items() if (series.finite % 1)[2:].any()]:
-        is_twin = names.qualifier(name) == names.qualifier(last) and not names.held_out([last])
-        cuts += [end] * bool(0 < end <= curves[name].rows[0] and not is_twin)
-        end, last = max(end, curves[name].rows[-1] + 1), name
     format = "Keras console" if re.search(r"\ds\S* - loss: ", head) else "console text"
-    for number, (start, end) in enumerate(zip(cuts, [*cuts[1:], sheet.length], strict=True), 1):
-        part = sheet.only(np.arange(start, end)) if cuts[1:] else sheet
-        title = f"model {number}" * bool(cuts[1:])
-        yield _counted(replace(part, notes=notes, format=format, title=title))
+    sheet = replace(sheet, notes=notes, format=format)
+    if not (cuts := _model_changes(curves)):
+        yield _counted(sheet)
+        return
+    for number, (start, end) in enumerate(pairwise([0, *cuts, sheet.length]), 1):
+        yield _counted(replace(sheet.only(np.arange(start, end)), title=f"model {number}"))
+
+
+def _model_changes(curves: dict[str, LoggedSeries]) -> list[int]:
+    """One script may train several kinds of model, whose series have nothing in common."""
+    cuts, end, last = [], 0, ""
+    for name, series in curves.items():
+        if not (series.finite % 1)[2:].any():
+            continue
+        continues = names.qualifier(name) == names.qualifier(last) and not names.is_held_out(last)
+        if 0 < end <= series.rows[0] and not continues:
+            cuts.append(end)
+        end, last = max(end, series.rows[-1] + 1), name
+    return cuts
 
 
 def notebook_sheets(notebook: dict[str, Any]) -> Iterator[Sheet]:
@@ -62,7 +89,9 @@ def notebook_sheets(notebook: dict[str, Any]) -> Iterator[Sheet]:
                 page = re.sub(r"</t[hd]>", "\t", re.sub(r"<tr\b[^>]*>|</table>", "\n", page))
                 text += html.unescape(re.sub(r" ?<[^<>]*> ?", "", page)) + "\n"
             text += "".join(output.get("text", ""))
-        for sheet in sheets_in(text + "\n") if text else []:
+        if not text:
+            continue
+        for sheet in sheets_in(text + "\n"):
             yield replace(sheet, title=f"cell {number}, {sheet.title}".strip(", "))
 
 
@@ -88,54 +117,60 @@ def _is_cut(lines: list[str]) -> bool:
 
 def _records(lines: list[str], is_counted: bool, strict: bool) -> Iterator[Record]:
     """A progress bar gives one reading for each epoch: the last that it shows."""
+    layout_of = lru_cache(4096)(partial(LineLayout, strict=strict, spellings={}))
     heading, titles, previous, now = "", dict[str, int](), None, None
-    held, outline = Record(), lru_cache(4096)(partial(Outline, strict=strict, spellings={}))
-    drawn: tuple[Record, str, str] = {}, "", ""  # the latest bar's readings, and its i and n
+    pending, bar = Record(), _NO_BAR  # what this epoch's bars have shown, and the latest of them
     for text in lines:
-        numbers = (parts := NUMBER.split(text))[1::2]
+        parts = NUMBER.split(text)
+        numbers = parts[1::2]
         if titles and (row := _row(text, titles)):
             yield row
             continue
         titles = titles if numbers else _titles(text) or titles
-        line = outline(shape := (tuple(parts[::2]), tuple(map(str.isdigit, numbers))), heading)
+        shape = tuple(parts[::2]), tuple(map(str.isdigit, numbers))
+        line = layout_of(shape, heading)
         if heading and line is previous and line.bar < 0:  # a heading covers one of each
-            line = outline(shape, "")
-        heading, previous = line.heading, line
+            line = layout_of(shape, "")
+        heading, previous, is_bar = line.heading, line, line.bar >= 0
         record: Record = {name: float(numbers[at]) for name, at in line.readings.items()}
         for name in line.fractions:
             record[name] /= float(numbers[line.readings[name] + 1]) or np.nan
         counters = {name: float(numbers[at]) for name, at in line.counters.items()}
-        done, total = [*numbers[line.bar :], ""][:2] if line.bar >= 0 else ("", "")
+        done, total = [*numbers[line.bar :], ""][:2] if is_bar else ("", "")
         is_counted = is_counted or "epoch" in counters
         clock = counters.get("epoch", counters.get("step", now if is_counted else done))
-        if held and line.bar < 0:  # a summary of the epoch is better than its bar
-            held = {name: value for name, value in held.items() if name not in record}
-        is_next = done and drawn[1:] == (done, total) == (total, done) and "epoch" not in counters
-        is_next = is_next and record.keys() == drawn[0].keys() and record != drawn[0]
-        # The latter where an epoch's title is missing.
-        if clock != now or (is_next and (names.held_out(record) or not is_counted)):
-            yield from [held] * bool(held)
-            held, drawn, now = {}, ({}, "", ""), clock
-        if line.bar < 0:
+        if pending and not is_bar:  # a summary of the epoch is better than its bar
+            pending = {name: value for name, value in pending.items() if name not in record}
+        # Where an epoch's title is missing, one finished bar follows another like it.
+        is_next_epoch = (
+            done
+            and done == total == bar.done == bar.total
+            and "epoch" not in counters
+            and record.keys() == bar.readings.keys()
+            and record != bar.readings
+            and (names.held_out(record) or not is_counted)
+        )
+        if clock != now or is_next_epoch:
+            if pending:
+                yield pending
+            pending, bar, now = {}, _NO_BAR, clock
+        if not is_bar:
             yield counters | record
-        # A finished bar may be followed by one that scores the model on other data.
-        elif record and not (
-            record.keys() < drawn[0].keys()
-            or (record.keys() == drawn[0].keys() and drawn[1] == drawn[2] != total)
-        ):
+        elif record and not bar.is_followed_by_scoring(record, total):
             counters.pop("batch", None)
-            held, drawn = held | counters | record, (record, done, total)
-    if drawn[1] == drawn[2] or not is_counted:
-        yield held
+            pending, bar = pending | counters | record, _Bar(record, done, total)
+    if bar.done == bar.total or not is_counted:
+        yield pending
 
 
 def _titles(text: str) -> dict[str, int]:
     """A table's titles, each with the place of its middle."""
     cells = list(_TITLE.finditer(text[:500]))
-    cells = cells if cells[1:] else list(_CELL.finditer(text[:500]))
+    if len(cells) < 2:
+        cells = list(_CELL.finditer(text[:500]))
     titles = {cell[0]: sum(cell.span()) for cell in cells}
-    has_clock = names.first_of(names.EPOCHS + names.STEPS, [*titles][:2])
-    return titles if titles and (has_clock or any(map(_is_curve, titles))) and cells[1:] else {}
+    has_clock = any(map(names.is_counter, [*titles][:2]))
+    return titles if len(cells) > 1 and (has_clock or any(map(_is_curve, titles))) else {}
 
 
 def _row(text: str, titles: dict[str, int]) -> Record:
@@ -167,6 +202,8 @@ def _counted(sheet: Sheet) -> Sheet:
         is_counter = not (moves % 1).any() and (moves > 0).sum() > (moves < 0).sum()
         if is_counter and {*names.words(name)}.isdisjoint([*names.RUNS, *names.METRICS, "loss"]):
             unit = "epoch" if steps or np.median(moves[moves > 0]) == 1 else "step"
-            notes = [*sheet.notes, *[f"{name!r} was taken to count {unit}s."] * (name != "count")]
-            return replace(sheet, numbers=numbers | {unit: numbers[name]}, notes=notes)
+            note = [] if name == "count" else [f"{name!r} was taken to count {unit}s."]
+            return replace(
+                sheet, numbers=numbers | {unit: numbers[name]}, notes=[*sheet.notes, *note]
+            )
     return sheet

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from fitdoctor.core.errors import InputError
 from fitdoctor.logs.choice import Wanted, choose, with_direction
-from fitdoctor.logs.curves import Found, runs_in
+from fitdoctor.logs.curves import LoggedRun, runs_in
 from fitdoctor.logs.files import logs_at
 from fitdoctor.logs.joining import joined, without_copies
+from fitdoctor.tables.files import local_path
 
 MOST_RUNS = 2000
 _USUAL_FILES = r"(metrics|results|summary|history)\.csv|(trainer_state|scalars|history)\.json"
@@ -19,13 +20,11 @@ _USUAL_FILES = r"(metrics|results|summary|history)\.csv|(trainer_state|scalars|h
 
 def read_runs(
     source: str | os.PathLike[str], wanted: Wanted, skip: Callable[[str], None]
-) -> list[Found]:
+) -> list[LoggedRun]:
     """`skip` hears of each log that was passed over."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Give the path of a log or a folder, not {type(source).__name__}.")
-    if re.match(r"[A-Za-z][\w+.-]+://", os.fspath(source)):
-        raise InputError(f"{source} is a web address. Download the log and give its path.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on "~$log.csv")
+    path = local_path(source)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir() or Path.cwd().name == "metrics":  # where the folders' names matter
@@ -33,7 +32,7 @@ def read_runs(
     if wanted.metric:
         with_direction(wanted.metric)
 
-    runs: list[Found] = []
+    runs: list[LoggedRun] = []
     unread, refusals = list[str](), list[str]()
     named = [re.split("[+:]", name)[0] for name in astuple(wanted) if name]
     for log in logs_at(path, named, unread.append):
@@ -46,12 +45,9 @@ def read_runs(
         if len(runs) > MOST_RUNS:
             limit = f"{path} holds over {MOST_RUNS:,} runs, which is the limit. Give a part of it."
             raise InputError(f"{limit} If it is one run whose steps start again, log the epoch.")
-    # A file or a cell of final scores is no run.
-    sources = {found: (found.path, re.sub(r" ?\(fit.*", "", found.run.name)) for found in runs}
-    curves = {sources[f] for f in runs if max(len(f.curves.train), len(f.lead)) > 1}
-    runs = [found for found in runs if sources[found] in curves] or runs
+    runs = _with_curves(runs) or runs
     if not runs:
-        missing = f"Found no training log in {path}. {' '.join(unread[:1])}".strip()
+        missing = f"LoggedRun no training log in {path}. {' '.join(unread[:1])}".strip()
         raise InputError(
             max(refusals, key=len, default=f"{missing} It is empty, or holds no loss.")
         )
@@ -60,14 +56,22 @@ def read_runs(
     return [_named(found, path) for found in joined(without_copies(runs))]
 
 
-def _named(found: Found, root: Path) -> Found:
+def _with_curves(runs: list[LoggedRun]) -> list[LoggedRun]:
+    """A file or a notebook's cell that holds only final scores is no run."""
+    sources = {found: (found.path, re.sub(r" ?\(fit.*", "", found.run.name)) for found in runs}
+    kept = {sources[f] for f in runs if max(len(f.curves.train), len(f.main_curve)) > 1}
+    return [found for found in runs if sources[found] in kept]
+
+
+def _named(found: LoggedRun, root: Path) -> LoggedRun:
     place = found.path
     if root.is_dir() and place.is_relative_to(root):
         place = place.relative_to(root)
         if re.fullmatch(_USUAL_FILES, place.name):
             place = place.parent
         place = place if place.name else Path(root.name)
-    own = found.run.name
-    name = place.as_posix() + f"{' ' if own.startswith('(') else ': '}{own}" * bool(own)
+    name = place.as_posix()
+    if own := found.run.name:
+        name += f" {own}" if own.startswith("(") else f": {own}"
     # A file's name need not be valid text.
     return replace(found, run=replace(found.run, name=name.encode(errors="replace").decode()))

@@ -37,7 +37,7 @@ def _parsed(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         # What `print(history.history)` writes.
-        if text.lstrip().startswith(("{'", "[{'")) and "'" in text:
+        if text.lstrip().startswith(("{'", "[{'")):
             return _parsed(re.sub(r"\bnan\b", "NaN", text.replace("'", '"')))
         return None
 
@@ -66,19 +66,21 @@ def _from_lines(text: str) -> Sheet:
                 unread.append(number)
 
     sheet = _of_any_logger(records(), "JSON Lines")
+    if not unread:
+        return sheet
     note = f"Lines that are cut off or not JSON were left out: {len(unread):,}"
-    return replace(sheet, notes=[f"{note}, the first being line {line}." for line in unread[:1]])
+    return replace(sheet, notes=[f"{note}, the first being line {unread[0]}."])
 
 
 def _of_any_logger(records: Iterator[Record], format: str) -> Sheet:
     head = list(islice(records, 100))
     keys = set[str]().union(*head) & {"data_time", "step", "mode"}
-    if keys == {"data_time", "step"} and any(map(_trains, head)):
+    if keys == {"data_time", "step"} and any(map(_is_training_record, head)):
         return replace(from_records(_mmengine(chain(head, records))), format=MMENGINE)
     return replace(from_records(chain(head, records)), format=format)
 
 
-def _trains(record: Record) -> bool:
+def _is_training_record(record: Record) -> bool:
     return "iter" in record or any("lr" in names.words(name) for name in record)
 
 
@@ -87,7 +89,7 @@ def _mmengine(records: Iterable[Record]) -> Iterator[Record]:
     for record in records:
         scores = (name for name in record if name not in ("step", "epoch"))
         named = ((name if names.split_of(name) else f"val/{name}", record[name]) for name in scores)
-        yield record if _trains(record) else dict(named)
+        yield record if _is_training_record(record) else dict(named)
 
 
 def sheets_within(data: Any, title: str = "", depth: int = 0, cut: bool = False) -> Iterator[Sheet]:
@@ -123,10 +125,10 @@ def _from_columns(columns: dict[str, list[Any]], cut: bool) -> Sheet:
     length = max(map(len, columns.values()))
     numbers = {name: _series(range(len(cells)), cells) for name, cells in columns.items()}
     sheet = Sheet(length, numbers, format="Keras history" if "loss" in columns else "JSON")
-    count = sum(len(columns[name]) for name in names.held_out(columns)[:1])
+    held_out = names.held_out(columns)
+    count = len(columns[held_out[0]]) if held_out else 0
     losses = [s.values for n, s in numbers.items() if len(s.rows) == length and names.is_loss(n)]
-    has_clock = names.first_of(names.EPOCHS + names.STEPS, [*columns])
-    if cut or has_clock or not losses or not 1 < count <= length / 2:
+    if cut or any(map(names.is_counter, columns)) or not losses or not 1 < count <= length / 2:
         return sheet
     # Early in a run, an epoch's loss keeps falling, and a batch's rises about as often.
     early = losses[0][: max(3, length // 3)]
@@ -139,7 +141,7 @@ def _from_columns(columns: dict[str, list[Any]], cut: bool) -> Sheet:
     epochs = epochs if by_epoch else np.ceil(epochs * count / length) - 1
     numbers["epoch"] = LoggedSeries(np.arange(length), epochs)
     note = f"Validation was taken to follow every {length // count} epochs, counted from 1."
-    return replace(sheet, notes=[note] * bool(by_epoch))
+    return replace(sheet, notes=[note]) if by_epoch else sheet
 
 
 def from_records(records: Iterable[Record], labelled: bool = True) -> Sheet:

@@ -11,11 +11,11 @@ from fitdoctor.core.runs import Curve
 
 def fresh_starts(clock: Floats, train: Ints, validation: Ints, headers: Sequence[int]) -> list[int]:
     """The rows at which new fits begin, from the rows of the two losses."""
-    lead = train if len(train) else validation
-    places, early = _starts(clock, lead, headers), validation[_starts(clock, validation, headers)]
+    main = train if len(train) else validation
+    places, early = _starts(clock, main, headers), validation[_starts(clock, validation, headers)]
     # A fit may validate before it logs its first training loss.
-    firsts = [early[np.searchsorted(early, row, "right") :][:1] for row in lead[places - 1]]
-    return [int(min([row, *first])) for row, first in zip(lead[places], firsts, strict=True)]
+    firsts = [early[np.searchsorted(early, row, "right") :][:1] for row in main[places - 1]]
+    return [int(min([row, *first])) for row, first in zip(main[places], firsts, strict=True)]
 
 
 def _starts(clock: Floats, rows: Ints, headers: Sequence[int]) -> Ints:

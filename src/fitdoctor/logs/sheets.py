@@ -14,7 +14,7 @@ from fitdoctor.logs.log import Log, LoggedSeries, Sheet
 WANDB, TENSORBOARD_EXPORT = "Weights & Biases export", "TensorBoard export"
 HUGGING_FACE, MMENGINE, ULTRALYTICS = "Hugging Face Trainer", "mmengine", "Ultralytics"
 
-# A format is a file's name and a column that give it away.
+# Each format, with the patterns of a file's name and of a column that identify it.
 _FORMATS = [
     (WANDB, r"", r"_step|_runtime"),
     (ULTRALYTICS, r"", r"(x/lr|lr/pg)0|metrics/(mAP|accuracy_top1).*"),
@@ -54,7 +54,9 @@ def _side_by_side(sheet: Sheet) -> Iterator[Sheet]:
 def _one_above_another(sheet: Sheet) -> Iterator[Sheet]:
     columns = [name for name in sheet.labels if names.plain(name) in names.RUNS]
     columns = [c for c in columns if 1 < len(set(sheet.labels[c])) <= sheet.length / 2]
-    yield from [] if columns else [sheet]
+    if not columns:
+        yield sheet
+        return
     groups: dict[tuple[str, ...], list[int]] = {}
     for row, key in enumerate(zip(*(sheet.labels[name] for name in columns), strict=True)):
         groups.setdefault(key, []).append(row)
@@ -77,7 +79,7 @@ def _widened(sheet: Sheet) -> Sheet:
         if is_phase and any(map(names.split_of, phases)):
             wide = {}
             for name, series in numbers.items():
-                if names.plain(name) in names.EPOCHS + names.STEPS or names.split_of(name):
+                if names.is_counter(name) or names.split_of(name):
                     wide[name] = series
                 else:
                     rows = texts[series.rows]
@@ -88,14 +90,19 @@ def _widened(sheet: Sheet) -> Sheet:
 
 def _as_log(sheet: Sheet, path: Path) -> Log:
     series = {name: column for name, column in sheet.numbers.items() if len(column.rows)}
-    header = "\0".join(series)
-    files = [entry for entry in _FORMATS if re.match(entry[1], path.name, re.I)]
-    known = (name for name, _, col in files if re.search(rf"(^|\0)({col})(\0|$)", header, re.I))
-    format = sheet.format or next(known, "table")
+    format = sheet.format or _format_of(path, list(series))
     epochs, steps = (_clock(series, kind, sheet.length) for kind in (names.EPOCHS, names.STEPS))
     if format == HUGGING_FACE and steps is not None:
         epochs = None  # its checkpoints go by step
     return Log(path, format, series, epochs, steps, sheet.title, sheet.headers, sheet.notes)
+
+
+def _format_of(path: Path, columns: list[str]) -> str:
+    header = "\0".join(columns)
+    for format, file, column in _FORMATS:
+        if re.match(file, path.name, re.I) and re.search(rf"(^|\0)({column})(\0|$)", header, re.I):
+            return format
+    return "table"
 
 
 def _clock(series: dict[str, LoggedSeries], known: list[str], length: int) -> Floats | None:

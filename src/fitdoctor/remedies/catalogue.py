@@ -8,7 +8,7 @@ from fitdoctor.core.evidence import MORE_DATA
 class Remedy(NamedTuple):
     explanation: str
     is_essential: bool = False  # so it is tried even at quick effort
-    # What it mends, if it is for training that fails and not for a fit that is too loose or tight.
+    # What it repairs, if it is for training that fails and not for underfitting or overfitting.
     repairs: str = ""
 
 
@@ -54,7 +54,7 @@ CATALOGUE = {
         "A constant pull toward zero, which sets weakly supported weights to exactly zero.",
     ),
     "augmentation": Remedy(
-        "Trains on altered copies of the rows, so that no row can be learned by heart.",
+        "Trains on altered copies of the rows, so that no row can be memorised.",
     ),
     "mixup": Remedy("Trains on blends of two rows, with their targets blended alike."),
     "label-smoothing": Remedy(

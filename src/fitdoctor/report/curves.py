@@ -60,8 +60,16 @@ def history_charts(named: dict[str, History], kind: Kind) -> list[Chart]:
     histories = {title: h for title, h in named.items() if known([*h.train, *h.validation])}
     x = _time_axis(list(histories.values()))
     y = error_axis(
-        [value for history in histories.values() for value in _settled(history.train)],
-        [value for history in histories.values() for value in _settled(history.validation)],
+        [
+            value
+            for history in histories.values()
+            for value in _without_outlying_start(history.train)
+        ],
+        [
+            value
+            for history in histories.values()
+            for value in _without_outlying_start(history.validation)
+        ],
     )
     return [_history_chart(title, history, kind, x, y) for title, history in histories.items()]
 
@@ -80,9 +88,9 @@ def _history_chart(title: str, history: History, kind: Kind, x: Axis, y: Axis) -
     ]
     series = [curve for curve in curves if known(curve.values)]
     if known(history.validation):
-        sentences = _validation_story(history, kind)
+        sentences = _validation_caption(history, kind)
     else:
-        sentences = [_training_story(curves[0], history, kind)]
+        sentences = [_training_caption(curves[0], history, kind)]
     if (highest := max(known([*history.train, *history.validation]), default=0)) > y.high:
         sentences.append(f"Values of up to {number(highest)} lie above the picture.")
     mark = rule = None
@@ -95,7 +103,7 @@ def _history_chart(title: str, history: History, kind: Kind, x: Axis, y: Axis) -
     return Chart(title, " ".join(sentences), history.unit, metric, x, y, series, mark, rule)
 
 
-def _validation_story(history: History, kind: Kind) -> list[str]:
+def _validation_caption(history: History, kind: Kind) -> list[str]:
     sentences = []
     if history.best_step is not None:
         lowest = f"lowest, {number(history.best_value)}, at {moment(history, history.best_step)}"
@@ -113,7 +121,7 @@ def _validation_story(history: History, kind: Kind) -> list[str]:
     return [*sentences, f"At the end it was {number(history.last_value)}{against}."]
 
 
-def _training_story(train: Series, history: History, kind: Kind) -> str:
+def _training_caption(train: Series, history: History, kind: Kind) -> str:
     values = known(train.values)
     change = f"went from {number(values[0])} to" if len(values) > 1 else "was measured once, at"
     story = f"Training {kind.error} {change} {number(values[-1])}"
@@ -145,10 +153,8 @@ def _score_chart(history: History) -> Chart | None:
     if scores is None or len(values := known(scores.values)) < 2:
         return None
     best = max(values) if scores.higher_is_better else min(values)
-    mark, name = (
-        Mark("best", scores.steps[scores.values.index(best)], best),
-        wording.shortened(scores.name),
-    )
+    mark = Mark("best", scores.steps[scores.values.index(best)], best)
+    name = wording.shortened(scores.name)
     caption = f"{name} was best, {number(best)}, at {moment(history, int(mark.x))}"
     is_last = mark.x == scores.steps[-1]
     caption += ", the last." if is_last else f", and {number(values[-1])} at the end."
@@ -163,7 +169,8 @@ def _score_chart(history: History) -> Chart | None:
 
 def _rate_chart(rates: Scores) -> Chart:
     values = known(rates.values)
-    peak = f", rose to {number(max(values))}," * (max(values) > max(values[0], values[-1]))
+    has_peak = max(values) > max(values[0], values[-1])
+    peak = f", rose to {number(max(values))}," if has_peak else ""
     ends = number(values[0]), number(values[-1])
     caption = f"The learning rate began at {ends[0]}{peak} and ended at {ends[1]}."
     series = [Series("learning rate", "train", rates.steps, rates.values)]
@@ -176,7 +183,7 @@ def _time_axis(histories: Sequence[History]) -> Axis:
     return snug_axis([0, max(steps, default=0)], whole=True)
 
 
-def _settled(errors: Values) -> list[float]:
+def _without_outlying_start(errors: Values) -> list[float]:
     values = known(errors)
     if len(values) <= 2:
         return values

@@ -96,13 +96,13 @@ def lasso_chart(path: LassoPath | None) -> Chart | None:
     return Chart(title, caption, "penalty, strong to weak", "weight", x, y, series, rule=rule)
 
 
-def effect_axis(effects: Sequence[Effect], start_error: float | None) -> Axis:
-    """Changes in error, up to a doubling: one ruinous remedy must not flatten the others."""
+def effect_axis(effects: Sequence[Effect], baseline_error: float | None) -> Axis:
+    """Changes in error, up to a doubling: one very harmful remedy must not flatten the others."""
     changes = known([end for effect in effects for end in (effect.low, effect.change, effect.high)])
-    if not start_error:
+    if not baseline_error:
         return linear_axis([0, *changes])
-    shares = linear_axis([0, *(min(change / start_error, 1) for change in changes)])
-    ticks = [share * start_error for share in shares.ticks]
+    shares = linear_axis([0, *(min(change / baseline_error, 1) for change in changes)])
+    ticks = [share * baseline_error for share in shares.ticks]
     return Axis(ticks[0], ticks[-1], ticks)
 
 

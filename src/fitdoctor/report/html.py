@@ -56,10 +56,17 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals.update(charts=charts, curves=curves, figures=figures, layers=layers)
 TEMPLATES.globals.update(
-    checks=checks, glossary=glossary, kinds=kinds, wording=wording, spell=spell
+    charts=charts,
+    checks=checks,
+    curves=curves,
+    figures=figures,
+    glossary=glossary,
+    kinds=kinds,
+    layers=layers,
+    mistakes=mistakes,
+    spell=spell,
+    wording=wording,
 )
-TEMPLATES.globals.update(mistakes=mistakes)
 TEMPLATES.filters.update(number=wording.number, words=wording.words, shortened=wording.shortened)
 TEMPLATES.filters.update(plain=_plain, layer_name=wording.layer_name)

@@ -45,12 +45,12 @@ def notable(layers: Sequence[LayerReading], most: int) -> list[LayerReading]:
     return [layers[n] for n in sorted(edges | spread)]
 
 
-def batch_story(layers: Sequence[LayerReading]) -> str:
+def batch_caption(layers: Sequence[LayerReading]) -> str:
     gradients = [layer.gradient for layer in layers]
-    story = _ends("The gradient's size is", list(map(label, layers)), gradients)
+    caption = _ends("The gradient's size is", list(map(label, layers)), gradients)
     statuses = [layer.status for layer in layers if layer.status]
     tally = [f"{statuses.count(status):,} {words(status)}" for status in dict.fromkeys(statuses)]
-    return f"{story} Of {counted(len(layers), 'layer')}: {', '.join(tally) or 'none stands out'}."
+    return f"{caption} Of {counted(len(layers), 'layer')}: {', '.join(tally) or 'none stands out'}."
 
 
 def layer_pictures(evidence: Evidence) -> list[Chart | Grid]:
@@ -71,7 +71,7 @@ def history_flow(history: History) -> Flow:
     return Flow(names, history.steps[: len(norms)], norms)
 
 
-def flow_story(flow: Flow, unit: str) -> str:
+def flow_caption(flow: Flow, unit: str) -> str:
     readings = _readings(flow.steps, flow.gradients)
     if not readings:
         return "No gradient could be measured."
@@ -83,17 +83,17 @@ def flow_pictures(flow: Flow, unit: str) -> list[Chart | Grid]:
     gradients, updates = _readings(flow.steps, flow.gradients), _readings(flow.steps, flow.updates)
     if not gradients:
         return []
-    story, series = flow_story(flow, unit), _early_and_late(gradients, unit)
+    caption, series = flow_caption(flow, unit), _early_and_late(gradients, unit)
     pictures: list[Chart | Grid] = [
-        layer_chart("Gradient size by layer", story, "gradient norm", series)
+        layer_chart("Gradient size by layer", caption, "gradient norm", series)
     ]
     if updates:
         step, sizes = updates[-1]
-        story = _ends(
+        caption = _ends(
             f"At {unit} {step:,} the weights moved by a share of", map(_named, flow.layers), sizes
         )
         series = _early_and_late(updates, unit)
-        pictures.append(layer_chart("Update size by layer", story, "update / weights", series))
+        pictures.append(layer_chart("Update size by layer", caption, "update / weights", series))
     if len(gradients) > 2:
         pictures.append(_flow_grid(flow, unit))
     return pictures

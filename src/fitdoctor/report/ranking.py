@@ -8,7 +8,7 @@ from rich.text import Text
 
 from fitdoctor.core.evidence import Evidence
 from fitdoctor.report import wording
-from fitdoctor.report.terminal import VERDICT_COLOURS
+from fitdoctor.report.terminal import VERDICT_COLOURS, literal
 
 APART = "Losses of different names or formats may measure different things, so are ranked apart."
 CAVEAT = "A ranking holds only among runs with the same loss and the same validation data."
@@ -30,11 +30,11 @@ def comparison(runs: Sequence[Evidence]) -> RenderableType:
     parts: list[RenderableType] = []
     for title, group in groups.items():
         heading = f"By lowest {title}" if title else "Not ranked: no finite validation loss"
-        parts += [_text(heading, "bold"), _table(group, bool(title)), Text()]
+        parts += [literal(heading, "bold"), _table(group, bool(title)), Text()]
     if len(groups.keys() - {""}) > 1:
-        parts.append(_text(APART, "dim"))
+        parts.append(literal(APART, "dim"))
     if any(title and len(group) > 1 for title, group in groups.items()):
-        parts.append(_text(CAVEAT, "dim"))
+        parts.append(literal(CAVEAT, "dim"))
     return Group(*parts)
 
 
@@ -42,14 +42,10 @@ def _best(evidence: Evidence) -> float | None:
     return evidence.history.best_value if evidence.history else None
 
 
-def _text(text: str, style: str = "") -> Text:
-    return Text(wording.printable(text), style)
-
-
 def _table(runs: list[Evidence], ranks: bool) -> Table:
     figures = ["Lowest", "At", "Last"] if ranks else ["Last training loss"]
     table = Table(
-        Column("#" * ranks, justify="right", no_wrap=True),
+        Column("#" if ranks else "", justify="right", no_wrap=True),
         Column("Run", overflow="fold"),
         Column("Verdict", no_wrap=True),
         *(Column(name, justify="right", no_wrap=True) for name in figures),
@@ -63,6 +59,6 @@ def _table(runs: list[Evidence], ranks: bool) -> Table:
         if ranks:
             at = f"{history.unit} {history.best_step}"
             cells = [wording.number(history.best_value), at, wording.number(history.last_value)]
-        verdict = _text(evidence.verdict, VERDICT_COLOURS.get(evidence.verdict, "yellow"))
-        table.add_row(str(place) * ranks, _text(run.name), verdict, *map(_text, cells))
+        verdict = literal(evidence.verdict, VERDICT_COLOURS.get(evidence.verdict, "yellow"))
+        table.add_row(str(place) if ranks else "", literal(run.name), verdict, *map(literal, cells))
     return table

@@ -17,10 +17,7 @@ MOST_DROPPED = 3
 MOST_FINDINGS = 4
 MOST_LAYERS = 20
 MOST_UNCHECKED = 6
-VERDICT_COLOURS = {
-    "good": "green",
-    "improving": "green",
-}
+VERDICT_COLOURS = dict.fromkeys(["good", "improving"], "green")
 VERDICT_COLOURS |= dict.fromkeys(["broken", "unstable", "no-signal"], "red")
 OUTCOME_COLOURS = {"helped": "green", "hurt": "red"}
 USABILITY = {
@@ -43,7 +40,7 @@ def summary(evidence: Evidence) -> RenderableType:
         _remedy_table(wording.tested(evidence), wording.base(evidence.score)),
         _labelled(*_best_recipe(evidence), *_untested(evidence.remedies)),
         _labelled(*_findings(evidence, evidence.findings), *_checks(evidence)),
-        _labelled(("Next step", _text(evidence.next_step, "bold"))),
+        _labelled(("Next step", literal(evidence.next_step, "bold"))),
     ]
     parts: list[RenderableType] = [block for block in blocks if block.rows]
     if evidence.snippet:
@@ -56,15 +53,17 @@ def _model_first(evidence: Evidence, use: Usability) -> RenderableType:
     findings = [finding for finding in evidence.findings if finding.message != use.limit]
     of_baseline = list(filter(checks.is_about_training, findings))
     of_table = [finding for finding in findings if finding not in of_baseline]
-    verdict = _text(evidence.verdict.upper(), "bold")
-    is_said = evidence.summary in (use.limit, *(finding.message for finding in findings))
+    verdict = literal(evidence.verdict.upper(), "bold")
+    if evidence.summary in (use.limit, *(finding.message for finding in findings)):
+        verdict_rows = [("Verdict", verdict + literal(", as above"))]
+    else:
+        verdict_rows = [("Verdict", verdict), ("", literal(evidence.summary))]
     blocks = [
-        _labelled(*_usability(evidence, use), ("Next step", _text(evidence.next_step, "bold"))),
+        _labelled(*_usability(evidence, use), ("Next step", literal(evidence.next_step, "bold"))),
         _labelled(*_data(evidence), *_mistakes(evidence), *_findings(evidence, of_table)),
         _labelled(
-            ("Evidence", _text("Each remedy was tried on a plain baseline network.", "dim")),
-            ("Verdict", verdict + _text(", as above" * is_said)),
-            *[("", _text(evidence.summary))] * (not is_said),
+            ("Evidence", literal("Each remedy was tried on a plain baseline network.", "dim")),
+            *verdict_rows,
             *_score(evidence),
         ),
         _remedy_table(wording.tested(evidence), wording.base(evidence.score)),
@@ -76,24 +75,24 @@ def _model_first(evidence: Evidence, use: Usability) -> RenderableType:
 
 def _usability(evidence: Evidence, use: Usability) -> Iterator[Row]:
     status, colour, label = USABILITY[use.status]
-    yield "Model", _text(status, f"bold {colour}")
-    yield "", _text(use.summary)
+    yield "Model", literal(status, f"bold {colour}")
+    yield "", literal(use.summary)
     if score := evidence.score:
         details = [
             f"{wording.metric(score.metric)}, lower is better",
             wording.treated_interval(score),
         ]
-        yield "", _text("; ".join(filter(None, details)), "dim")
+        yield "", literal("; ".join(filter(None, details)), "dim")
     if evidence.partial:
-        yield "PARTIAL", _text(wording.partial(evidence), "bold yellow")
-    yield label, _text(use.limit)
+        yield "PARTIAL", literal(wording.partial(evidence), "bold yellow")
+    yield label, literal(use.limit)
 
 
 def _mistakes(evidence: Evidence) -> Iterator[Row]:
     if hits := mistakes.hits(evidence):
-        yield "Decisions", _text(f"{mistakes.rule(evidence)} {hits}")
+        yield "Decisions", literal(f"{mistakes.rule(evidence)} {hits}")
     if (residuals := evidence.residuals) and residuals.segments:
-        yield "Worst rows", _text(mistakes.segment_line(residuals.segments[0], residuals))
+        yield "Worst rows", literal(mistakes.segment_line(residuals.segments[0], residuals))
 
 
 def spaced(parts: Sequence[RenderableType]) -> Group:
@@ -108,7 +107,7 @@ def as_text(renderable: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _text(text: str, style: str = "") -> Text:
+def literal(text: str, style: str = "") -> Text:
     """Rich would read markup in a plain string, and pass on its escape sequences."""
     return Text(wording.printable(text), style)
 
@@ -123,38 +122,40 @@ def _labelled(*rows: Row) -> Table:
 def _verdict(evidence: Evidence) -> Iterator[Row]:
     colour = VERDICT_COLOURS.get(evidence.verdict, "yellow")
     cause = "".join(f" ({f.code})" for f in evidence.findings[:1] if f.message in evidence.summary)
-    yield "Verdict", _text(evidence.verdict.upper(), f"bold {colour}") + _text(cause, "not bold")
-    yield "", _text(evidence.summary)
+    yield (
+        "Verdict",
+        literal(evidence.verdict.upper(), f"bold {colour}") + literal(cause, "not bold"),
+    )
+    yield "", literal(evidence.summary)
     if evidence.partial:
-        yield "PARTIAL", _text(wording.partial(evidence), "bold yellow")
+        yield "PARTIAL", literal(wording.partial(evidence), "bold yellow")
 
 
 def _data(evidence: Evidence) -> Iterator[Row]:
     if (data := evidence.data) is None:
         return
-    yield "Data", _text(wording.data_line(data))
+    yield "Data", literal(wording.data_line(data))
     if data.dropped:
         dropped = [f"{wording.dropped_subject(item)} ({item.reason})" for item in data.dropped]
-        yield "Dropped", _text(wording.listing(dropped, MOST_DROPPED))
+        yield "Dropped", literal(wording.listing(dropped, MOST_DROPPED))
     said = " ".join(finding.message for finding in evidence.findings)
     if shifts := [shift.message for shift in evidence.shifts if shift.message not in said]:
-        more = f" The report has {len(shifts) - MOST_DROPPED:,} more." * (
-            len(shifts) > MOST_DROPPED
-        )
-        yield "Test table", _text(" ".join(shifts[:MOST_DROPPED]) + more)
+        if rest := shifts[MOST_DROPPED:]:
+            shifts[MOST_DROPPED:] = [f"The report has {len(rest):,} more."]
+        yield "Test table", literal(" ".join(shifts))
 
 
 def _run(run: Run | None) -> Iterator[Row]:
     if run is None:
         return
-    yield "Run", _text(wording.run_line(run))
+    yield "Run", literal(wording.run_line(run))
     used = [
         f"{wording.words(role)}: {wording.shortened(name)}" for role, name in run.series.items()
     ]
     if used:
-        yield "Series", _text("; ".join(used))
+        yield "Series", literal("; ".join(used))
     for note in run.notes:
-        yield "Note", _text(note)
+        yield "Note", literal(note)
 
 
 def _losses(evidence: Evidence) -> Iterator[Row]:
@@ -162,17 +163,13 @@ def _losses(evidence: Evidence) -> Iterator[Row]:
     if history and history.best_step is not None and not evidence.score:
         best, end = (wording.moment(history, at) for at in (history.best_step, history.steps[-1]))
         last = "not finite" if history.last_value is None else wording.number(history.last_value)
-        yield (
-            "Lowest",
-            _text(f"validation loss {wording.number(history.best_value)} at {best}", "bold"),
-        )
+        lowest = wording.number(history.best_value)
+        yield "Lowest", literal(f"validation loss {lowest} at {best}", "bold")
         if history.best_step != history.steps[-1]:
-            yield (
-                "At the end",
-                _text(", ".join(filter(None, [f"{last} at {end}", wording.rise(history)]))),
-            )
+            ending = filter(None, [f"{last} at {end}", wording.rise(history)])
+            yield "At the end", literal(", ".join(ending))
     if evidence.flow and evidence.flow.layers:
-        yield "Gradients", _text(layers.flow_story(evidence.flow, "step"))
+        yield "Gradients", literal(layers.flow_caption(evidence.flow, "step"))
 
 
 def _layer_table(readings: Sequence[LayerReading]) -> Table:
@@ -192,7 +189,7 @@ def _layer_table(readings: Sequence[LayerReading]) -> Table:
             for size in (layer.activation, layer.gradient)
         ]
         table.add_row(
-            _text(layers.label(layer)), *sizes, _text(wording.words(layer.status), "yellow")
+            literal(layers.label(layer)), *sizes, literal(wording.words(layer.status), "yellow")
         )
     return table
 
@@ -202,14 +199,14 @@ def _score(evidence: Evidence) -> Iterator[Row]:
         return
     named = wording.stages(evidence, score).items()
     stages = [f"{name} {wording.number(error)}" for name, error in named]
-    yield "Error", _text(" -> ".join(stages), "bold")
+    yield "Error", literal(" -> ".join(stages), "bold")
     details = [wording.measured(score), wording.treated_interval(score)]
-    yield "", _text("; treated ".join(filter(None, details)))
+    yield "", literal("; treated ".join(filter(None, details)))
     if accuracies := wording.accuracies(score):
-        yield "Accuracy", _text(accuracies)
+        yield "Accuracy", literal(accuracies)
     if yardsticks := wording.yardsticks(score):
         errors = [f"{name} {wording.number(error)}" for name, error in yardsticks.items()]
-        yield "Yardsticks", _text(", ".join(errors))
+        yield "Yardsticks", literal(", ".join(errors))
 
 
 def _remedy_table(effects: Sequence[Effect], baseline_error: float | None) -> Table:
@@ -224,11 +221,11 @@ def _remedy_table(effects: Sequence[Effect], baseline_error: float | None) -> Ta
     )
     for effect in effects:
         table.add_row(
-            _text(effect.name + " *" * effect.chosen),
-            _text(effect.setting),
-            _text(wording.change(effect.change, baseline_error)),
-            _text(wording.interval(effect, baseline_error), "dim"),
-            _text(wording.words(effect.outcome), OUTCOME_COLOURS.get(effect.outcome, "")),
+            literal(f"{effect.name} *" if effect.chosen else effect.name),
+            literal(effect.setting),
+            literal(wording.change(effect.change, baseline_error)),
+            literal(wording.interval(effect, baseline_error), "dim"),
+            literal(wording.words(effect.outcome), OUTCOME_COLOURS.get(effect.outcome, "")),
         )
     return table
 
@@ -236,20 +233,20 @@ def _remedy_table(effects: Sequence[Effect], baseline_error: float | None) -> Ta
 def _best_recipe(evidence: Evidence) -> Iterator[Row]:
     base, name = wording.base(evidence.score), wording.base_name(evidence)
     if base and wording.tested(evidence):
-        stars = "; * was chosen" * any(effect.chosen for effect in evidence.remedies)
+        stars = "; * was chosen" if any(effect.chosen for effect in evidence.remedies) else ""
         error = f"{name}'s validation error, {wording.number(base)}{wording.after_repair(evidence)}"
-        yield "", _text(f"changes are of {error}{stars}", "dim")
+        yield "", literal(f"changes are of {error}{stars}", "dim")
     if evidence.changes:
-        yield "Treated", _text(f"your model with {spell(evidence.changes)}")
+        yield "Treated", literal(f"your model with {spell(evidence.changes)}")
     elif evidence.single and evidence.single != evidence.start:
-        yield "Recipe", _text(f"the best single one is {evidence.single}")
+        yield "Recipe", literal(f"the best single one is {evidence.single}")
 
 
 def _untested(remedies: Sequence[Effect]) -> Iterator[Row]:
     label = "Untested"
     for outcome in wording.UNTESTED:
         if names := [effect.name for effect in remedies if effect.outcome == outcome]:
-            yield label, _text(f"{wording.words(outcome)}: {', '.join(names)}")
+            yield label, literal(f"{wording.words(outcome)}: {', '.join(names)}")
             label = ""
 
 
@@ -260,13 +257,13 @@ def _findings(evidence: Evidence, findings: Sequence[Finding]) -> Iterator[Row]:
         message = f"{finding.code}, as above." if finding.message in summary else finding.message
         advice = "" if finding.advice in evidence.next_step else f" {finding.advice}"
         if advice or finding is not findings[0] or finding.message not in summary:
-            yield "Finding", _text(message) + _text(advice, "italic")
+            yield "Finding", literal(message) + literal(advice, "italic")
     if rest := [finding.code for finding in findings[MOST_FINDINGS:]]:
-        yield "Also found", _text(wording.listing(rest, MOST_FINDINGS) + "; see the full report")
+        yield "Also found", literal(wording.listing(rest, MOST_FINDINGS) + "; see the full report")
 
 
 def _checks(evidence: Evidence) -> Iterator[Row]:
     if evidence.checks:
         unchecked = wording.listing(checks.open_questions(evidence), MOST_UNCHECKED)
-        among = f", among them {unchecked}" * bool(unchecked)
-        yield "Checks", _text(f"{checks.tally(evidence)}{among}")
+        among = f", among them {unchecked}" if unchecked else ""
+        yield "Checks", literal(f"{checks.tally(evidence)}{among}")

@@ -12,6 +12,7 @@ from fitdoctor.core.evidence import (
     Outcome,
     Score,
 )
+from fitdoctor.core.phrases import counted as counted
 from fitdoctor.core.phrases import listing as listing
 from fitdoctor.core.phrases import number as number
 from fitdoctor.core.phrases import percent as percent
@@ -50,10 +51,6 @@ def layer_name(name: str, length: int = 40) -> str:
 
 def code_lines(code: str) -> list[str]:
     return [printable(line.expandtabs(4)) for line in code.strip("\n").split("\n")]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tick(value: float, largest: float) -> str:
@@ -117,7 +114,8 @@ def baseline(evidence: Evidence) -> str:
 def stages(evidence: Evidence, score: Score) -> dict[str, float | None]:
     """A user's own model is not blended, so it has no stage in between."""
     between = {"best single recipe": score.single} if evidence.subject == "table" else {}
-    between |= {} if score.longer is None else {"trained as long": score.longer}
+    if score.longer is not None:
+        between["trained as long"] = score.longer
     return {
         baseline(evidence).removeprefix("the "): score.start,
         **between,
@@ -133,8 +131,9 @@ def base_name(evidence: Evidence) -> str:
 
 def after_repair(evidence: Evidence) -> str:
     """Ends a sentence on `base`, where some remedies' percentages are of another error."""
-    is_repaired = any(ON_REPAIRED in effect.note for effect in evidence.remedies)
-    return ", or of the repaired model's for a remedy that followed a repair" * is_repaired
+    if any(ON_REPAIRED in effect.note for effect in evidence.remedies):
+        return ", or of the repaired model's for a remedy that followed a repair"
+    return ""
 
 
 def accuracies(score: Score) -> str:

@@ -83,7 +83,7 @@ def to_bytes(model: Model) -> bytes:
         arrays = {"slots": encoder.slots, "spreads": encoder.stds, "table": encoder.table}
         for index, (weights, bias) in enumerate(source.layers):
             arrays |= {f"weights{index}": weights, f"bias{index}": bias}
-        tensors.update({f"{name}.{key}": np.ascontiguousarray(a) for key, a in arrays.items()})
+        tensors.update({f"{name}.{key}": array for key, array in arrays.items()})
         return _SavedNetwork(
             name,
             len(source.layers),
@@ -106,8 +106,9 @@ def to_bytes(model: Model) -> bytes:
         if not source:
             return None
         arrays, scale = {"centres": source.centres, "errors": source.errors}, source.scale
-        arrays |= {"predictions": scale.predictions} if scale else {}
-        tensors.update({f"{name}.{key}": np.ascontiguousarray(a) for key, a in arrays.items()})
+        if scale:
+            arrays["predictions"] = scale.predictions
+        tensors.update({f"{name}.{key}": array for key, array in arrays.items()})
         return _SavedIntervals(name, source.rows, member(scale.logarithm) if scale else None)
 
     description = _Description(
@@ -122,9 +123,10 @@ def to_bytes(model: Model) -> bytes:
         intervals(model.intervals, "intervals"),
         intervals(model.single_intervals, "single_intervals"),
     )
-    tensors |= {} if model.profile is None else {"profile": np.ascontiguousarray(model.profile)}
+    if model.profile is not None:
+        tensors["profile"] = model.profile
     tensors["description"] = np.frombuffer(msgspec.json.encode(description), np.uint8)
-    return safetensors.numpy.save(tensors)
+    return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in tensors.items()})
 
 
 def from_bytes(content: bytes) -> Model:
@@ -240,7 +242,10 @@ def _check_columns(saved: _Description) -> None:
     task = {0: "regression", 1: None, 2: "binary"}.get(count, "multiclass")
     _require(target.task == task, f"its task is {target.task} but it has {count} classes")
     kinds = {isinstance(label, str) for label in target.classes}
-    _require(len(set(target.classes)) == count and len(kinds) < 2, "its classes are muddled")
+    _require(
+        len(set(target.classes)) == count and len(kinds) < 2,
+        "its classes are repeated or of mixed types",
+    )
     suitable = [metric.name for metric in METRICS.values() if metric.for_classes == bool(count)]
     _require(saved.metric in suitable, f"{saved.metric!r} is not a metric for its task")
 

@@ -13,13 +13,18 @@ import pyarrow.compute as pc
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.evidence import Dropped
 from fitdoctor.tables.dates import DOTTED, last_year, last_year_around, parse_dates, to_seconds
-from fitdoctor.tables.distinct import NO_LABEL, NO_VALUE, DistinctValues
+from fitdoctor.tables.distinct import NO_VALUE, DistinctValues
 from fitdoctor.tables.labels import MOST_VERSIONS, are_versions
-from fitdoctor.tables.numerals import CODE, common_unit, lead, matches, parse_numbers
+from fitdoctor.tables.numerals import (
+    CODE,
+    common_unit,
+    matches,
+    parse_numbers,
+    vote_margin,
+    voted_mark,
+)
 from fitdoctor.tables.quantities import Quantity, find_quantity, only_look_like_multiples
 from fitdoctor.tables.table import listing
-
-__all__ = ["NO_LABEL", "NO_VALUE", "PLAIN", "Cells", "Parsed", "Spelling"]
 
 Kind = Literal["number", "date"]
 
@@ -53,9 +58,9 @@ class Parsed:
 class _Attempt(NamedTuple):
     kind: Kind
     spelling: Spelling
-    first: Floats
-    second: Floats
-    strays: Flags
+    first: Floats  # each distinct value with a decimal point, or with the day first
+    second: Floats  # and with a decimal comma, or with the month first
+    strays: Flags  # those that allow neither reading, and are not missing
 
 
 class Cells(DistinctValues):
@@ -70,22 +75,28 @@ class Cells(DistinctValues):
             return None
         if not force and self._holds_labels():
             return None
-        unit = common_unit(self.texts)
-        best = self._attempt("number", Spelling(unit=unit)) or self._attempt("date", self._dates())
-        is_whole = best and not matches(self.texts.filter(best.strays), r"\d").any()
-        if not is_whole or unit in ("k", "K", "M"):
-            quantity = find_quantity(self.texts, self.counts)
-            other = quantity and self._attempt("number", Spelling(quantity=quantity))
-            if other and (not best or is_whole or other.strays.sum() < best.strays.sum()):
-                best = other
-        if best is None:
+        if (best := self._best_attempt()) is None:
             return None
         kind, strays = best.kind, best.strays
         values, spelling = self._settle(kind, best.first, best.second, best.spelling)
         spelling = replace(spelling, strays=tuple(self.texts.filter(strays).to_pylist()))
         if kind == "date" and spelling.last_year is None:
             spelling = replace(spelling, last_year=last_year_around(values))
-        return Parsed(kind, self.per_row(values), spelling, self._report(kind, strays))
+        return Parsed(kind, self.per_row(values), spelling, self._strays_dropped(kind, strays))
+
+    def _best_attempt(self) -> _Attempt | None:
+        unit = common_unit(self.texts)
+        plain = self._attempt("number", Spelling(unit=unit)) or self._attempt(
+            "date", self._date_spelling()
+        )
+        reads_all = plain and not matches(self.texts.filter(plain.strays), r"\d").any()
+        if reads_all and unit not in ("k", "K", "M"):
+            return plain
+        quantity = find_quantity(self.texts, self.counts)
+        converted = self._attempt("number", Spelling(quantity=quantity)) if quantity else None
+        if converted and (not plain or reads_all or converted.strays.sum() < plain.strays.sum()):
+            return converted
+        return plain
 
     def _attempt(self, kind: Kind, spelling: Spelling) -> _Attempt | None:
         first, second = self._both_readings(kind, spelling)
@@ -94,11 +105,13 @@ class Cells(DistinctValues):
             first[bare] = second[bare] = np.nan
         parsed = ~(np.isnan(first) & np.isnan(second))
         strays = ~parsed & ~matches(self.texts, NO_VALUE)
-        if not self._mostly(parsed, strays) or (kind == "number" and self._serials(strays)):
+        if not self._are_strays_few(parsed, strays) or (
+            kind == "number" and self._are_serial_dates(strays)
+        ):
             return None
         return _Attempt(kind, spelling, first, second, strays)
 
-    def _dates(self) -> Spelling:
+    def _date_spelling(self) -> Spelling:
         dotted = bool(matches(self.texts, DOTTED).any())
         return Spelling(last_year=last_year(self.texts, self.name), dotted=dotted)
 
@@ -126,9 +139,9 @@ class Cells(DistinctValues):
             raise self.error(self.rows_with(strays), problem)
         return self.per_row(values)
 
-    def lead(self, kind: Kind, spelling: Spelling) -> int:
+    def vote_margin(self, kind: Kind, spelling: Spelling) -> int:
         """How many more rows make sense with a decimal point, or with the day first."""
-        return lead(*self._both_readings(kind, spelling), self.counts)
+        return vote_margin(*self._both_readings(kind, spelling), self.counts)
 
     def _typed(self) -> Parsed | None:
         kind, selected = self.series.dtype.kind, self.table.selected
@@ -142,7 +155,7 @@ class Cells(DistinctValues):
         moments = selected(to_seconds(self.series))
         return Parsed("date", moments, Spelling(last_year=last_year_around(moments), dotted=False))
 
-    def _serials(self, strays: Flags) -> bool:
+    def _are_serial_dates(self, strays: Flags) -> bool:
         """Whether these are a spreadsheet's dates, of which only some lost their format."""
         if not strays.any() or not matches(self.texts.filter(strays), r"\d").all():
             return False
@@ -169,7 +182,7 @@ class Cells(DistinctValues):
         padded = np.array([bool(re.fullmatch(r"0\d+", key)) for key in self.keys], dtype=bool)
         return bool(self.counts[padded].sum() > 0.05 * self.counts.sum())
 
-    def _mostly(self, parsed: Flags, strays: Flags) -> bool:
+    def _are_strays_few(self, parsed: Flags, strays: Flags) -> bool:
         """Whether the words are accidents among values, and not labels such as "5+"."""
         good, bad = self.counts[parsed].sum(), self.counts[strays].sum()
         if parsed.sum() < 10:
@@ -188,19 +201,19 @@ class Cells(DistinctValues):
     ) -> tuple[Floats, Spelling]:
         """Choose between two readings of the values that allow both, or refuse to guess."""
         ambiguous = (first < second) | (first > second)
-        ahead = lead(first, second, self.counts)
-        against_file = kind == "number" and ahead and ".,"[ahead > 0] == self.table.decimal
-        if self.table.whole_lead and (ambiguous.any() or against_file):
-            ahead = self.table.whole_lead(self.name)
-        shown = ahead > 0 if ahead else None
+        margin = vote_margin(first, second, self.counts)
+        against_file = kind == "number" and margin and voted_mark(-margin) == self.table.decimal
+        if self.table.file_margin and (ambiguous.any() or against_file):
+            margin = self.table.file_margin(self.name)
         if kind == "date":
             # With dots the day comes first, whatever order the model saw with slashes.
             dotted = ambiguous.any() and matches(self.texts.filter(ambiguous), DOTTED).all()
             seen = spelling.day_first if spelling.dotted or not dotted else None
+            shown = margin > 0 if margin else None
             choice = self._day_first(ambiguous, shown, seen, True if dotted else None)
             spelling = replace(spelling, day_first=choice)
         else:
-            mark = self._mark(ambiguous, shown, spelling)
+            mark = self._mark(ambiguous, voted_mark(margin), spelling)
             choice = mark != ","
             # Points alone say nothing about what a later comma will mean.
             telling = self.table.usual_mark or not choice or matches(self.texts, ",").any()
@@ -216,12 +229,9 @@ class Cells(DistinctValues):
         if ambiguous.any() and (choice is None or shown not in (None, choice)):
             problem = "could have the day or the month first."
             if choice is not None:
-                order = ("month", "day")
+                chosen, other = ("day", "month") if choice else ("month", "day")
                 source = "--dates says" if told is not None else "the model was fitted with"
-                problem += (
-                    f" Other rows have the {order[not choice]} first, "
-                    f"but {source} {order[choice]}-first."
-                )
+                problem += f" Other rows have the {other} first, but {source} {chosen}-first."
             raise self.error(
                 self.rows_with(ambiguous),
                 f"{problem} Say which with --dates day-first or --dates month-first, "
@@ -229,9 +239,9 @@ class Cells(DistinctValues):
             )
         return choice
 
-    def _mark(self, ambiguous: Flags, shown: bool | None, spelling: Spelling) -> str | None:
+    def _mark(self, ambiguous: Flags, shown: str | None, spelling: Spelling) -> str | None:
         told, separator = self.table.reading.mark, self.table.separator
-        mark = ",."[shown] if shown is not None else self.table.decimal or spelling.decimal
+        mark = shown or self.table.decimal or spelling.decimal
         if ambiguous.any() and told not in (None, mark):
             raise self.error(
                 self.rows_with(ambiguous),
@@ -250,7 +260,7 @@ class Cells(DistinctValues):
                 )
         return mark
 
-    def _report(self, kind: Kind, strays: Flags) -> tuple[Dropped, ...]:
+    def _strays_dropped(self, kind: Kind, strays: Flags) -> tuple[Dropped, ...]:
         if not strays.any():
             return ()
         reason = (

@@ -56,9 +56,11 @@ class TextTable:
         last = parts[-1]
         plain = np.logical_and.reduce([part.plain for part in parts])
         zeros = np.logical_or.reduce([part.zeros for part in parts])
-        plain &= ~(zeros[0] & zeros[1] | zeros[2] & zeros[3])
+        padded_whole, bare_whole, padded_fraction, bare_fraction = zeros
+        plain &= ~(padded_whole & bare_whole | padded_fraction & bare_fraction)
         # A column can turn out to be text after its earlier cells were let go.
-        if late := [p for p in last.tried[~plain].tolist() if any(p not in o.texts for o in parts)]:
+        failed = last.tried[~plain].tolist()
+        if late := [place for place in failed if any(place not in part.texts for part in parts)]:
             for part, block in zip(parts, self._grid.blocks(), strict=True):
                 part.texts |= {place: compact(block.cells[place]) for place in late}
         texts = {

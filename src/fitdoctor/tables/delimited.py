@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TextIO
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from fitdoctor.core.errors import InputError
+from fitdoctor.tables.encodings import detect_encoding
 from fitdoctor.tables.files import File
 from fitdoctor.tables.layout import HEAD_ROWS, NUMBER, Block, CellGrid, Record, collect, find_header
 from fitdoctor.tables.limits import check_size
@@ -22,23 +22,16 @@ from fitdoctor.tables.numerals import decimal_mark
 from fitdoctor.tables.parallel import arrow_may_use_threads
 from fitdoctor.tables.reading import Reading
 
-# A table has too little prose to tell all code pages apart, so only the common ones compete.
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
-# These win only by a clear margin, on the words that are not ASCII.
-_RARER = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"]
-_RARER += ["koi8-r", "cp932", "cp949", "big5"]
-_FOREIGN_WORD = re.compile(rb"(?<![@-z])[@-z]*+[\x80-\xff][@-~\x80-\xff]*")
-NO_SEPARATOR = "\x1f"
-ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
-QUOTED = re.compile(r'(?<![^\t;|,\r\n])"(?:[^"]++|"")*+"(?![^\t;|,\r\n])')
+_NO_SEPARATOR = "\x1f"
+_ONE_NUMBER = re.compile(r"-?\d+(,\d+)?\s*")
+_QUOTED = re.compile(r'(?<![^\t;|,\r\n])"(?:[^"]++|"")*+"(?![^\t;|,\r\n])')
 BLOCK_SIZE = 1 << 22  # in characters
 COLUMN_SIZE = 1 << 11  # of a block at least, as each column costs time of its own
-_SAMPLE_SIZE = 1 << 25
 _HEAD_SIZE, _FEWEST_HEAD_LINES = 1 << 20, 20
 
 
 def read_delimited(file: File, reading: Reading) -> CellGrid:
-    encoding = reading.encoding or _encoding(file)
+    encoding = reading.encoding or detect_encoding(file)
     with _text(file, encoding) as stream:
         lines = _head(stream)
         separator = _find_separator(lines, spaces=".csv" not in file.path.name.lower())
@@ -57,46 +50,6 @@ def read_delimited(file: File, reading: Reading) -> CellGrid:
     blocks = partial(_blocks, file, encoding, separator, len(header), first_line)
     expected = file.size // max(len(line.encode(encoding)) for line in lines)
     return CellGrid(header, blocks, decimal, separator, rows_expected=expected)
-
-
-def _encoding(file: File) -> str:
-    with file.open() as stream:
-        sample = stream.read(_SAMPLE_SIZE + 1)  # one more, or a cut character would count as bad
-    found = chardet.detect(
-        sample, max_bytes=_SAMPLE_SIZE, include_encodings=ENCODINGS, no_match_encoding=None
-    )
-    if found["encoding"] is None:
-        raise InputError(
-            f"{file} is not a text table. Save it as UTF-8 CSV, Parquet or .xlsx, "
-            "or name its --encoding."
-        )
-    encoding = found["encoding"].replace("ascii", "utf-8")  # the rest of the file may be more
-    return encoding if encoding.lower().startswith("utf") else _code_page(file, sample, encoding)
-
-
-def _code_page(file: File, sample: bytes, common: str) -> str:
-    start = max(0, int((np.frombuffer(sample, np.uint8) > 127).argmax()) - 100)
-    found = dict.fromkeys(_FOREIGN_WORD.findall(sample[start : start + _HEAD_SIZE]))
-    words = [word for word in found if len(word) > (1 if min(word) > 127 else 2)]  # not signs
-    if not words:
-        return common
-    ranked = chardet.detect_all(
-        b" ".join(words),
-        ignore_threshold=True,
-        include_encodings=["cp1252", "gb18030", *_RARER],
-        no_match_encoding=None,
-    )
-    best, confidence = ranked[0]["encoding"], ranked[0]["confidence"]
-    usual = sum(guess["confidence"] for guess in ranked if guess["encoding"] == common)
-    if best is None or confidence < 0.012 + 2 * usual:
-        return common
-    if confidence > max(0.07, 4 * usual):
-        return best
-    one, other = (max(words, key=len).decode(name, "replace") for name in (best, common))
-    raise InputError(
-        f"{file} could be {best} text, with words such as {one!r}, or {common} text, with "
-        f"{other!r}. Name its --encoding, or save it as UTF-8."
-    )
 
 
 @contextmanager
@@ -152,10 +105,10 @@ def _find_separator(lines: list[str], spaces: bool) -> str:
     lines = [line for line in lines if line.strip()]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         return declared[1]
-    if not re.search(r"[\t;|,]", "".join(lines[:1])) and all(map(ONE_NUMBER.fullmatch, lines[1:])):
-        return NO_SEPARATOR
+    if not re.search(r"[\t;|,]", "".join(lines[:1])) and all(map(_ONE_NUMBER.fullmatch, lines[1:])):
+        return _NO_SEPARATOR
     # Read with the wrong separator, the lines of a quoted cell could pass for rows.
-    lines = io.StringIO(QUOTED.sub('""', "".join(lines)), newline="").readlines()
+    lines = io.StringIO(_QUOTED.sub('""', "".join(lines)), newline="").readlines()
 
     def agreement(separator: str) -> tuple[int, int]:
         try:
@@ -172,7 +125,7 @@ def _find_separator(lines: list[str], spaces: bool) -> str:
     best = max(scores, key=scores.__getitem__)
     if scores[best][0]:
         return best
-    return " " if spaces and agreement(" ")[0] == len(lines) else NO_SEPARATOR
+    return " " if spaces and agreement(" ")[0] == len(lines) else _NO_SEPARATOR
 
 
 def _records(
@@ -200,7 +153,8 @@ def _records(
                         "Remove the stray quotes. If it is one cell, save the table as .xlsx or "
                         "Parquet."
                     )
-            yield first + done, [] if len(row) == 1 and not lines[done].strip() else row
+            is_blank = len(row) == 1 and not lines[done].strip()
+            yield first + done, [] if is_blank else row
     except csv.Error as error:
         raise InputError(
             f"Cannot split line {first + done} into cells ({error}). "

@@ -90,10 +90,10 @@ class DistinctValues:
     def texts(self) -> pa.Array:
         """The distinct values as trimmed text."""
         written = self.distinct if self.holds_text else self.distinct.astype("str")
-        texts = pa.chunked_array(pa.array(written, pa.large_string()))
-        texts = texts.combine_chunks()
+        texts = pa.chunked_array(pa.array(written, pa.large_string())).combine_chunks()
         # Before version 26, Arrow's own NFKC takes accents off their letters.
-        if len(foreign := texts.filter(is_foreign := pc.invert(pc.string_is_ascii(texts)))):
+        is_foreign = pc.invert(pc.string_is_ascii(texts))
+        if len(foreign := texts.filter(is_foreign)):
             normal = [unicodedata.normalize("NFKC", text) for text in foreign.to_pylist()]
             texts = pc.replace_with_mask(texts, is_foreign, pa.array(normal, texts.type))
         return pc.utf8_trim_whitespace(texts)
@@ -123,8 +123,10 @@ class DistinctValues:
         return {key for key in apart if len(groups[key]) > 1}
 
     def _keys(self, apart: set[str]) -> list[str]:
-        pairs = zip(self._loose_keys, self.texts.to_pylist(), strict=True) if apart else ()
-        return [exact_key(text) if key in apart else key for key, text in pairs] or self._loose_keys
+        if not apart:
+            return self._loose_keys
+        pairs = zip(self._loose_keys, self.texts.to_pylist(), strict=True)
+        return [exact_key(text) if key in apart else key for key, text in pairs]
 
     def label_codes(self, keys: Sequence[str], are_versions: bool = False) -> Floats:
         """For each row, the index of its label among `keys`; NaN if it is none of them."""

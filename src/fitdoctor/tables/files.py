@@ -14,13 +14,16 @@ from typing import BinaryIO, cast
 from fitdoctor.core.errors import InputError
 
 
+def local_path(name: str | os.PathLike[str]) -> Path:
+    if re.match(r"[A-Za-z][\w+.-]+://", os.fspath(name)):
+        raise InputError(f"{name} is a web address. Download the file and give its path.")
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on "~$book.xlsx")
+
+
 class File:
-    def __init__(self, name: str) -> None:
-        if re.match(r"[A-Za-z][\w+.-]+://", name):
-            raise InputError(f"{name} is a web address. Download the file and give its path.")
-        # Path's own expanduser raises on "~$book.xlsx".
-        self.path = self._stored = Path(os.path.expanduser(name))  # noqa: PTH111
-        with self._faults():
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.path = self._stored = local_path(name)
+        with self._as_input_errors():
             if self.path.is_dir():
                 raise InputError(f"{self.path} is a directory. Give the path of one file in it.")
             if not self.path.is_file():  # a pipe can be read only once
@@ -36,12 +39,12 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        with self._faults(), self._stored.open("rb") as stream:
+        with self._as_input_errors(), self._stored.open("rb") as stream:
             zipped = stream.peek(2).startswith(b"\x1f\x8b")
             yield cast(BinaryIO, gzip.GzipFile(fileobj=stream)) if zipped else stream
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _as_input_errors(self) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fitdoctor.tables.cells import NO_LABEL, PLAIN, Cells, Spelling
+from fitdoctor.tables.cells import PLAIN, Cells, Spelling
+from fitdoctor.tables.distinct import NO_LABEL
 from fitdoctor.tables.infer import Profile
 from fitdoctor.tables.labels import NO, YES
 from fitdoctor.tables.numerals import matches

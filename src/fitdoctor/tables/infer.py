@@ -9,7 +9,16 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.evidence import CONSTANT, COUNTER, EMPTY, LIKE_AN_ID, CellNote, Column, Dropped
+from fitdoctor.core.evidence import (
+    CONSTANT,
+    COUNTER,
+    EMPTY,
+    FREE_TEXT,
+    LIKE_AN_ID,
+    CellNote,
+    Column,
+    Dropped,
+)
 from fitdoctor.tables.cells import Cells, Parsed, Spelling
 from fitdoctor.tables.dates import PARTS, date_slots, from_serials, last_year_around
 from fitdoctor.tables.labels import is_boolean
@@ -71,8 +80,9 @@ def profile_columns(table: Table, names: Sequence[str], positions: Ints) -> dict
     step = max(1, BLOCK_CELLS // max(1, len(table.frame)))
     blocks = (plain[start : start + step] for start in range(0, len(plain), step))
     profiles = {p.column.name: p for block in in_order(many, blocks, 2) for p in block}
-    for profile in profiles.values() if table.is_text else ():
-        profile.cell_notes = _serial_notes(table, profile)
+    if table.is_text:
+        for profile in profiles.values():
+            profile.cell_notes = _serial_notes(table, profile)
     return {name: profiles.get(name) or one(name) for name in names}
 
 
@@ -142,8 +152,8 @@ def _measure(values: Floats) -> tuple[list[int], list[bool], list[float], list[f
     ranks = last[:, None] * np.arange(5) // 4
     low, lower, median, upper, high = np.take_along_axis(np.sort(values), ranks, axis=1).T
     # The quartiles keep one outlier from costing the others their precision.
-    half_spread = np.where(upper > lower, upper / 2 - lower / 2, high / 2 - low / 2)
-    units = np.ldexp(1.0, np.clip(np.frexp(np.nan_to_num(half_spread))[1], -1022, 1023))
+    half_range = np.where(upper > lower, upper / 2 - lower / 2, high / 2 - low / 2)
+    units = np.ldexp(1.0, np.clip(np.frexp(np.nan_to_num(half_range))[1], -1022, 1023))
     return missing.tolist(), (high > low).tolist(), median.tolist(), units.tolist()
 
 
@@ -201,7 +211,7 @@ def _labels(cells: Cells) -> Profile:
     text = Column(name, "text", "input", missing)
     wordy = sum(label.count(" ") >= 3 or len(label) > 40 for label in labels) > len(labels) / 2
     if wordy and len(labels) > max(9, (rows - missing) / 2):
-        return Profile(text, reason="free text")
+        return Profile(text, reason=FREE_TEXT)
     if nearly_distinct(len(labels), rows - missing):
         return Profile(text, reason=DISTINCT)
     if len(labels) > MAX_LEVELS:

@@ -76,7 +76,8 @@ def _case_matters(key: str, spellings: Counter[str], is_alone: bool) -> bool:
         return True
     usual = {t for t in written if t.islower() or t.isupper() or t in (t.title(), t.capitalize())}
     letters = len(re.findall(r"[^\W\d]", key))
-    if len(written - usual) > (letters > 3) and (" " not in key or letters <= 3):
+    odd_allowed = 1 if letters > 3 else 0
+    if len(written - usual) > odd_allowed and (" " not in key or letters <= 3):
         return True  # mW and MW, but not McDonald and MCDONALD
     if len(key) == 1:
         return is_alone or not _is_slip(spellings)

@@ -21,9 +21,9 @@ Record = tuple[int, list[str]]  # a line number and its cells
 HEAD_ROWS = 100
 WAITING_ROWS = 100  # at the end of a block, as they may prove to be a title or a closing total
 NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+-]*\s*")
-RULE = r"^\s*([-=_*]{3,}\s*)?$"
-UNIT = re.compile(r"[-$€£¥%]?|\(\D*\)|\[\D*\]")
-TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计|总计", re.IGNORECASE)
+_RULE = r"^\s*([-=_*]{3,}\s*)?$"
+_UNIT = re.compile(r"[-$€£¥%]?|\(\D*\)|\[\D*\]")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计|总计", re.IGNORECASE)
 
 
 class Block(NamedTuple):
@@ -86,7 +86,8 @@ def tidy(grid: CellGrid) -> CellGrid:
     header = [name.strip() for name in grid.header]
     unused = {place for place, name in enumerate(header) if not name}
     for block in grid.blocks() if unused else ():
-        if not (unused := {place for place in unused if matches(block.cells[place], RULE).all()}):
+        unused = {place for place in unused if matches(block.cells[place], _RULE).all()}
+        if not unused:
             break
     used = [place for place in range(len(header)) if place not in unused]
 
@@ -113,7 +114,7 @@ def _data_rows(grid: CellGrid) -> Iterator[Block]:
         assert block is not None
         # Spreadsheets leave rows of separators. With one or two columns, such a row may be data.
         if len(grid.header) > 2:
-            empty = blank_rows(block.cells)
+            empty = _blank_rows(block.cells)
             if held or following or not empty.all():
                 block = without(block, empty, "empty")
         if held:
@@ -131,10 +132,10 @@ def _data_rows(grid: CellGrid) -> Iterator[Block]:
             Dropped(f"{cause} (first on line {line})", rows=count)
             for cause, (line, count) in sorted(left_out.items(), reverse=True)
         )
-        yield block._replace(blank=blank_rows(block.cells), skipped=skipped)
+        yield block._replace(blank=_blank_rows(block.cells), skipped=skipped)
 
 
-def blank_rows(cells: pa.Table, pattern: str = r"^\s*$", first_column: int = 0) -> Flags:
+def _blank_rows(cells: pa.Table, pattern: str = r"^\s*$", first_column: int = 0) -> Flags:
     blank = np.ones(len(cells), dtype=bool)
     for place in range(first_column, cells.num_columns):
         if not blank.any():
@@ -152,10 +153,10 @@ def _layout_rows(grid: CellGrid, cells: pa.Table, first: bool, last: bool) -> Fl
     def row(index: int) -> list[str]:
         return [column[index].as_py().strip() for column in cells.columns]
 
-    lone = blank_rows(cells, RULE, first_column=1)
+    lone = _blank_rows(cells, _RULE, first_column=1)
     lone_text = cells[0].filter(lone)
     layout[lone] = matches(lone_text, r"^\s*([-=_*`]{3,}\s*$|# )")
-    if first and len(cells) > 1 and all(map(UNIT.fullmatch, row(0))) and any(row(0)):
+    if first and len(cells) > 1 and all(map(_UNIT.fullmatch, row(0))) and any(row(0)):
         layout[0] = True
     repeats = np.ones(len(cells), dtype=bool)
     for place, name in enumerate(header):
@@ -170,9 +171,10 @@ def _layout_rows(grid: CellGrid, cells: pa.Table, first: bool, last: bool) -> Fl
                 index -= 1
                 layout[index] = True
 
-    for end in np.flatnonzero(~blank_rows(cells))[-1:].tolist() if last else ():
+    if last and len(filled := np.flatnonzero(~_blank_rows(cells))):
+        end = int(filled[-1])
         label = next(filter(None, row(end)), "")
-        if end and TOTAL.fullmatch(label):
+        if end and _TOTAL.fullmatch(label):
             place = row(end).index(label)
             columns = (pc.utf8_trim_whitespace(block.cells[place]) for block in grid.blocks())
             layout[end] = sum(pc.equal(column, label).to_numpy().sum() for column in columns) == 1

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fitdoctor.core.evidence import CellNote
-from fitdoctor.tables.cells import NO_VALUE, Cells, Parsed
+from fitdoctor.tables.cells import Cells, Parsed
+from fitdoctor.tables.distinct import NO_VALUE
 from fitdoctor.tables.labels import label_key
 from fitdoctor.tables.numerals import matches
 from fitdoctor.tables.quantities import shapes_of
@@ -37,8 +38,7 @@ def cell_notes(cells: Cells, parsed: Parsed | None) -> list[CellNote]:
 
 
 def _spellings(cells: Cells) -> str:
-    is_plain = len(set(cells.keys)) == len(cells.keys)
-    shared = set() if is_plain else {key for key, n in Counter(cells.keys).items() if key and n > 1}
+    shared = {key for key, n in Counter(cells.keys).items() if key and n > 1}
     merged: dict[str, set[str]] = {}
     for place, key in enumerate(cells.keys):
         if key in shared:  # a space before a cell is only the file's layout
@@ -81,7 +81,9 @@ def _converted(cells: Cells, parsed: Parsed) -> str:
     units = rf"(?i)^[-\d., ]+{re.escape(quantity.unit)}$"
     changed = worded & ~cells.rows_with(matches(cells.texts, units))
     row = int((changed if changed.any() else worded).argmax())
-    unit = "seconds" if quantity.unit == "s" else quantity.unit * (quantity.family != "ordinal")
+    unit = (
+        "" if quantity.family == "ordinal" else {"s": "seconds"}.get(quantity.unit, quantity.unit)
+    )
     text = cells.texts[cells.codes[row]].as_py()
     return f"{text!r} was read as {parsed.values[row]:,.10g} {unit}".rstrip()
 

@@ -55,11 +55,18 @@ def _parse(texts: pa.Array, pattern: str, decimal: str, thousands: str) -> Float
     return values
 
 
-def lead(first: Floats, second: Floats, counts: Ints | int = 1) -> int:
+def vote_margin(first: Floats, second: Floats, counts: Ints | int = 1) -> int:
     """How many more of the values the first of two readings makes sense of."""
     return int((counts * (np.isnan(second).astype(np.int64) - np.isnan(first))).sum())
 
 
+def voted_mark(margin: int) -> str | None:
+    """The decimal mark, from the `vote_margin` of the two readings of `parse_numbers`."""
+    if not margin:
+        return None
+    return "." if margin > 0 else ","
+
+
 def decimal_mark(cells: Sequence[str]) -> str | None:
-    points = lead(*parse_numbers(pa.array([cell.strip() for cell in cells], pa.string())))
-    return ",."[points > 0] if points else None
+    texts = pa.array([cell.strip() for cell in cells], pa.string())
+    return voted_mark(vote_margin(*parse_numbers(texts)))

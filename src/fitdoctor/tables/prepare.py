@@ -13,6 +13,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import COUNTER, IGNORED, Column, DataSummary, Dropped
 from fitdoctor.core.folds import spaced
+from fitdoctor.core.phrases import counted
 from fitdoctor.tables.frames import FrameColumn, frame_columns, typed_frame
 from fitdoctor.tables.infer import DISTINCT, Profile, profile_columns, table_notes
 from fitdoctor.tables.labelled import Seen, labelled_rows, scorable
@@ -67,10 +68,10 @@ def prepare(
     keep_frame: bool = False,
 ) -> Prepared:
     table = read_table(source, reading)
-    _release()
+    _release_arrow_memory()
     prepared = _prepare(table, target, group, time, weight, ignore, task, keep_frame)
     del table
-    _release()
+    _release_arrow_memory()
     return prepared
 
 
@@ -113,7 +114,7 @@ def _prepare(
     parsed = {name: p.values for name, p in profiles.items() if p.values is not None}
     for name in parsed:
         profiles[name].values = None  # so that each is let go as the matrix takes it
-    _release()
+    _release_arrow_memory()
     x = schema.matrix(used, parsed)
     dataset = Dataset(
         x=x,
@@ -176,23 +177,23 @@ def _values_of(table: Table, columns: list[Column]) -> Iterator[tuple[Field, Flo
                 yield field, Schema((field,)).matrix(table)[:, 0].copy()
 
 
-def _release() -> None:
+def _release_arrow_memory() -> None:
     """Arrow keeps what it has freed, and nothing else can use that."""
     pa.default_memory_pool().release_unused()
 
 
 def _usable_rows(unusable: dict[str, Flags], dropped: list[Dropped]) -> Flags:
     rows = np.ones_like(unusable["no target"])
-    losses = ""
+    left_out = ""
     for reason, flags in unusable.items():
         if count := int((rows & flags).sum()):
             dropped.append(Dropped(reason, rows=count))
-            losses += f" Left out for {reason}: {count:,}."
+            left_out += f" Left out for {reason}: {count:,}."
             rows &= ~flags
     if (count := int(rows.sum())) < MIN_ROWS:
         raise InputError(
-            f"Too few rows: the table has {count} sample{'s' * (count != 1)} to learn from, "
-            f"and at least {MIN_ROWS} are needed.{losses}"
+            f"Too few rows: the table has {counted(count, 'sample')} to learn from, "
+            f"and at least {MIN_ROWS} are needed.{left_out}"
         )
     return rows
 

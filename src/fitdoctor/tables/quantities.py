@@ -18,7 +18,7 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.tables.numerals import matches, parse_numbers
 from fitdoctor.tables.units import FAMILIES, MULTIPLES
 
-# The 2 of "m2" belongs to the unit, and `_marked` hides it.
+# The 2 of "m2" belongs to the unit, and `_with_plain_digits` hides it.
 NUMBER = r"\d+(?:[.,]\d+|[ '’]\d{3})*(?:[eE][-+]?\d+)?"  # noqa: RUF001
 CURRENCY = r"\$|usd|eur|gbp|inr|jpy|cny|rmb|chf|cad|aud|sek|pln|zł|元|円|руб|(?<![a-z])(?:rs|kr)"  # noqa: RUF001
 
@@ -74,8 +74,7 @@ class Quantity:
         return {form: factors for form in forms if (factors := self.factors(form))}
 
     def _units(self, text: str) -> list[str]:
-        parts = (re.sub(r"^\+(?=[a-z]\D*$)|(,|,?and|(?<=d)t)$", "", u) for u in text.split("0"))
-        units = list(parts)
+        units = [re.sub(r"^\+(?=[a-z]\D*$)|(,|,?and|(?<=d)t)$", "", u) for u in text.split("0")]
         if ":" in units:
             days = units[: units.index(":")]
             clock = tuple(units[len(days) :])
@@ -87,8 +86,10 @@ class Quantity:
     def parse(self, texts: pa.Array) -> tuple[Floats, Floats]:
         """Each text read with a decimal point, and with a decimal comma; NaN where it cannot be."""
         # Nobody writes "10,000+" for ten.
-        marked = _marked(pc.replace_substring_regex(texts, r"^([1-9]\d*)[.,](\d00\+)", r"\1\2"))
-        shapes = pc.replace_substring_regex(marked, NUMBER, "0").dictionary_encode()
+        plain = _with_plain_digits(
+            pc.replace_substring_regex(texts, r"^([1-9]\d*)[.,](\d00\+)", r"\1\2")
+        )
+        shapes = pc.replace_substring_regex(plain, NUMBER, "0").dictionary_encode()
         each = [self.factors(form_of(shape)) or () for shape in shapes.dictionary.to_pylist()]
         table = np.full((len(each), 1 + max(map(len, each), default=0)), np.nan)
         for row, factors in zip(table, each, strict=True):
@@ -96,7 +97,7 @@ class Quantity:
         codes = shapes.indices.to_numpy()
         readable = np.flatnonzero(~np.isnan(table[codes, 0]) & ~matches(texts, _NO_CLOCK))
 
-        apart = pc.replace_substring_regex(marked.take(readable), NUMBER, "\n\\0\n")
+        apart = pc.replace_substring_regex(plain.take(readable), NUMBER, "\n\\0\n")
         pieces = pc.split_pattern(apart, "\n")
         is_number = matches(pieces.flatten(), r"^\d")
         cells = pieces.value_parent_indices().to_numpy()[is_number]
@@ -109,7 +110,7 @@ class Quantity:
         return point, comma
 
 
-def _marked(texts: pa.Array) -> pa.Array:
+def _with_plain_digits(texts: pa.Array) -> pa.Array:
     """With a zero before a leading point, and the powers of units raised out of the digits."""
     texts = pc.replace_substring_regex(texts, r"(^|[\s\p{Sc}<>~+-])\.(\d)", r"\10.\2")
     texts = pc.replace_substring_regex(texts, r"(?i)^([^a-z]*(?:[ck]?m|м|ft|yd))2$", r"\1²")
@@ -127,8 +128,8 @@ def shapes_of(texts: pa.Array, counts: Ints) -> Counter[str]:
     step = 1 + len(texts) // _SAMPLE
     texts, counts = texts.take(np.arange(0, len(texts), step)), step * counts[::step]
     short = pc.binary_length(texts).to_numpy() <= _LONGEST
-    marked = _marked(texts.filter(short))
-    shapes = pc.replace_substring_regex(marked, NUMBER, "0").dictionary_encode()
+    plain = _with_plain_digits(texts.filter(short))
+    shapes = pc.replace_substring_regex(plain, NUMBER, "0").dictionary_encode()
     rows = np.bincount(shapes.indices.to_numpy(), counts[short], len(shapes.dictionary))
     rows = rows * matches(shapes.dictionary, "0")
     top = np.argsort(-rows, kind="stable")[: min(_MOST_SHAPES, np.count_nonzero(rows))]
@@ -156,10 +157,10 @@ def find_quantity(texts: pa.Array, counts: Ints) -> Quantity | None:
     def read_by(quantity: Quantity) -> Counter[str]:
         return Counter({form: count for form, count in forms.items() if quantity.factors(form)})
 
-    candidates = [Quantity(family, _base(family, forms)) for family in FAMILIES]
+    candidates = [Quantity(family, _base_unit(family, forms)) for family in FAMILIES]
     if word := _last_word(shapes):
         short = Counter({form.partition(word)[0]: count for form, count in forms.items()})
-        candidates += [Quantity(family, _base(family, short), word) for family in FAMILIES]
+        candidates += [Quantity(family, _base_unit(family, short), word) for family in FAMILIES]
     readings = [(each, _without_doubtful(each, read_by(each), shapes)) for each in candidates]
     best, read = max(readings, key=lambda reading: reading[1].total())
     if not read or _blurs_labels(best, texts, counts):
@@ -185,7 +186,7 @@ def only_look_like_multiples(texts: pa.Array, counts: Ints) -> bool:
     return False
 
 
-def _base(family: str, forms: Counter[str]) -> str:
+def _base_unit(family: str, forms: Counter[str]) -> str:
     """The commonest unit. A mix of hours and minutes is in seconds, as a timedelta is."""
     sizes = FAMILIES[family]
     if "" in sizes:

@@ -43,7 +43,7 @@ def open_table(source: object, reading: Reading = UNTOLD, text: Collection[str] 
         frame = _to_pandas(source)
         check_size(0, frame.shape[1])
         return _InMemory(replace(wrap(frame, reading), given=frame))
-    file = File(os.fspath(source))
+    file = File(source)
     # The first bytes tell the format more reliably than the extension does.
     with file.open() as stream:
         start = stream.read(4)

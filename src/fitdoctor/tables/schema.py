@@ -7,14 +7,14 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
-from fitdoctor.core.phrases import number
+from fitdoctor.core.phrases import number, plural
 from fitdoctor.tables.cells import PLAIN, Cells, Spelling
 from fitdoctor.tables.dates import date_slots
 from fitdoctor.tables.parallel import READERS, in_order
 from fitdoctor.tables.read import Table, read_table
 from fitdoctor.tables.table import listing
 
-LIMIT = 2.0**50  # in units of a column's spread; the square still fits a float32
+LIMIT = 2.0**50  # in a slot's units; the square still fits a float32
 _SLOT_ROWS = 1 << 16  # filled at a time, as a date's slots take many times its own room
 
 
@@ -76,14 +76,21 @@ class Schema:
         return np.array(counts, dtype=np.int64)
 
     @property
+    def origins(self) -> Floats:
+        return np.array([origin for field in self.fields for origin in field.origins])
+
+    @property
+    def units(self) -> Floats:
+        return np.array([unit for field in self.fields for unit in field.units])
+
+    @property
     def text_columns(self) -> tuple[str, ...]:
         """Those whose spelling in a file matters, even where they look like numbers."""
         return tuple(field.name for field in self.fields if field.labels)
 
     def restored(self, x: Floats) -> Floats:
         """A matrix in the table's own units, with dates in seconds."""
-        origins = np.array([origin for field in self.fields for origin in field.origins])
-        return origins + x * np.array([unit for field in self.fields for unit in field.units])
+        return self.origins + x * self.units
 
     def whole_slots(self, x: Floats) -> tuple[int, ...]:
         """The slots of numbers that are whole in these rows."""
@@ -96,8 +103,7 @@ class Schema:
         """(rows, slots) float32, finite or NaN. `parsed` holds `Field.read`s, and is used up."""
         if not isinstance(table, Table):
             table = read_table(table, text=self.text_columns)
-        origins = np.array([origin for field in self.fields for origin in field.origins])
-        units = np.array([unit for field in self.fields for unit in field.units])
+        origins, units = self.origins, self.units
         x = np.empty((len(table), len(origins)), dtype=np.float32)
 
         def store(rows: slice, slots: Ints, values: Floats) -> None:
@@ -140,7 +146,7 @@ class Schema:
                 found.append(name)
         if absent:
             raise InputError(
-                f"The table is missing the column{'s' * (len(absent) > 1)} {listing(absent)}, "
+                f"The table is missing the {plural('column', len(absent))} {listing(absent)}, "
                 f"which the model needs. It has {listing(list(table.positions), 10)}."
                 + table.other_sheets
             )

@@ -9,12 +9,14 @@ from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.evidence import Shift
 from fitdoctor.core.folds import spaced
 from fitdoctor.core.outliers import fences, widened
+from fitdoctor.core.phrases import counted
 from fitdoctor.tables.cells import Cells
 from fitdoctor.tables.schema import Field, Schema
 from fitdoctor.tables.table import Table, listing
 
 # The rows of a training profile. It has a column for each field, in the units of its first slot.
-LEAST, LOW_DECILE, HIGH_DECILE, MOST, IN_TAILS, MISSING, ROWS = range(PROFILE_ROWS := 7)
+PROFILE_ROWS = 7
+LEAST, LOW_DECILE, HIGH_DECILE, MOST, IN_TAILS, MISSING, ROWS = range(PROFILE_ROWS)
 
 _SAMPLE_CELLS, _FEWEST_SAMPLED = 2_000_000, 2000
 _BYTE, _CACHED_CELLS = 255, 1 << 17
@@ -86,16 +88,17 @@ class ShiftCounter:
         for name, known in self._codes.items():
             values = x[:, self._schema.columns.index(name)]
             self._new_codes[name] += int((~np.isin(values, known) & ~np.isnan(values)).sum())
-        before, step = self._missing.copy(), _BYTE * (1 + _CACHED_CELLS // _BYTE // x.shape[1])
+        before = self._missing.copy()
+        step = _BYTE * (1 + _CACHED_CELLS // _BYTE // x.shape[1])
         for start in range(0, len(x), step):
             rows = x[start : start + step]
             self._count(rows if len(self._slots) == x.shape[1] else rows.take(self._slots, axis=1))
         fields, gaps = self._schema.fields, np.flatnonzero(self._missing > before).tolist()
         if not (places := [place for place in gaps if fields[place].labels]):
             return
-        names, slots = self._schema.names_in(table), self._schema.first_slots
+        names = self._schema.names_in(table)
         for place in places:
-            cells = Cells(table.select(np.isnan(x[:, slots[place]])), names[place])
+            cells = Cells(table.select(np.isnan(x[:, self._slots[place]])), names[place])
             is_label = np.array([key != "" for key in cells.keys], bool)
             self._unseen[place] += int(cells.counts[is_label].sum())
             if len(examples := self._examples.setdefault(place, {})) < _EXAMPLES:
@@ -120,8 +123,8 @@ class ShiftCounter:
                     found += [self._new_values(place, field) or self._unknown_codes(field)]
         return sorted(filter(None, found), key=lambda shift: -shift.rows)
 
-    def _share(self, count: int) -> str:
-        return f"{count:,} of {self._rows:,} row{'s' * (self._rows != 1)}"
+    def _of_all_rows(self, count: int) -> str:
+        return f"{count:,} of {counted(self._rows, 'row')}"
 
     def _new_labels(self, place: int, field: Field) -> Shift | None:
         if not (count := self._unseen[place]):
@@ -129,7 +132,7 @@ class ShiftCounter:
         examples = listing([text[:40] for text in self._examples[place]][:_EXAMPLES])
         message = (
             f"Column {field.name!r} has a category that was not seen in training in "
-            f"{self._share(count)}, such as {examples}."
+            f"{self._of_all_rows(count)}, such as {examples}."
         )
         return Shift(field.name, "unseen", count, 0, message)
 
@@ -138,7 +141,7 @@ class ShiftCounter:
             return None
         message = (
             f"Column {field.name!r} has a value that was rare or not seen in training in "
-            f"{self._share(count)}. Its numbers seem to be codes."
+            f"{self._of_all_rows(count)}. Its numbers seem to be codes."
         )
         return Shift(field.name, "unseen", count, 0, message)
 
@@ -146,10 +149,12 @@ class ShiftCounter:
         if self._profile is None or self._rows < _FEWEST_ROWS:
             return None
         count, before = int(self._missing[place]) - self._unseen[place], self._profile[:, place]
-        if count / self._rows < before[MISSING] + _MORE_MISSING + _chance(self._rows, before):
+        if count / self._rows < before[MISSING] + _MORE_MISSING + _sampling_margin(
+            self._rows, before
+        ):
             return None
         message = (
-            f"Column {field.name!r} is missing in {self._share(count)}, against "
+            f"Column {field.name!r} is missing in {self._of_all_rows(count)}, against "
             f"{before[MISSING]:.0%} in training."
         )
         return Shift(field.name, "missing", count, 0, message)
@@ -162,19 +167,23 @@ class ShiftCounter:
         in_tails, outside, far, clipped = (below + above).tolist()
         if not far and present < _FEWEST_ROWS:
             return None
-        clipped *= self._used is not None
+        if self._used is None:
+            clipped = 0
         span, middle = (
             " to ".join(field.spelled(before[mark]) for mark in marks)
             for marks in ((LEAST, MOST), (LOW_DECILE, HIGH_DECILE))
         )
         # Later dates are to be expected, until they are far out.
         can_move = present >= _FEWEST_ROWS and field.type != "date"
-        margin, lopsided = _chance(present, before), int(max(below[0], above[0]))
+        margin, lopsided = _sampling_margin(present, before), int(max(below[0], above[0]))
         has_left = can_move and outside / present >= _MOVED_OUTSIDE + margin
         name = f"Column {field.name!r}"
         if has_left or far:
-            message = f"{name} is outside its training range, {span}, in {self._share(outside)}."
-            message += f" In {clipped:,} it is so far out that it was clipped." * bool(clipped)
+            message = (
+                f"{name} is outside its training range, {span}, in {self._of_all_rows(outside)}."
+            )
+            if clipped:
+                message += f" In {clipped:,} it is so far out that it was clipped."
             if field.type == "date":
                 return Shift(field.name, "other-dates", outside, clipped, message)
             return Shift(field.name, "moved" if has_left else "outside", outside, clipped, message)
@@ -183,7 +192,7 @@ class ShiftCounter:
         usual = f"{middle}, which held for four in five training rows"
         if lopsided / present >= _MOVED_IN_TAIL + margin:
             side = "below" if below[0] > above[0] else "above"
-            message = f"{name} has moved: in {self._share(lopsided)} it is {side} {usual}."
+            message = f"{name} has moved: in {self._of_all_rows(lopsided)} it is {side} {usual}."
             return Shift(field.name, "moved", lopsided, 0, message)
         if not in_tails and before[IN_TAILS] * min(present, before[ROWS]) >= _NARROWED:
             message = f"{name} varies less than in training: it never leaves {usual}."
@@ -206,7 +215,7 @@ def _per_column(compare: np.ufunc, x: Floats, marks: Floats | None = None) -> In
     return counts
 
 
-def _chance(rows: int, before: Floats) -> float:
+def _sampling_margin(rows: int, before: Floats) -> float:
     """How far a share of so many rows may stray, since the training rows are a sample too."""
     return float(1.2 * (1 / rows + 1 / max(before[ROWS], 1)) ** 0.5)
 
@@ -214,5 +223,5 @@ def _chance(rows: int, before: Floats) -> float:
 def told(shifts: Sequence[Shift]) -> list[str]:
     """The sentences for a user."""
     rest = list(dict.fromkeys(shift.column for shift in shifts[_MOST_TOLD:]))
-    more = [f"There are such differences in {listing(rest)} too."] * bool(rest)
+    more = [f"There are such differences in {listing(rest)} too."] if rest else []
     return [shift.message for shift in shifts[:_MOST_TOLD]] + more

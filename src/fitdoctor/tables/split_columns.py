@@ -128,7 +128,9 @@ def _entities(prepared: Prepared, columns: list[tuple[Field, Floats, bool]]) -> 
         has_signs = not is_named and is_even and _has_signs(prepared, field, rows, levels, effects)
         is_trait = has_signs and not field.labels and _describes_a_kind(columns, rows, levels)
         if is_named or (has_signs and not is_trait):
-            column = SplitColumn(field.name, "group", values, traits=_fixed(prepared, rows, levels))
+            column = SplitColumn(
+                field.name, "group", values, traits=_fixed_within(prepared, rows, levels)
+            )
             ranked.append(((is_named, effects.share.max()), column))
     return [column for _, column in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
@@ -146,7 +148,7 @@ def _describes_a_kind(columns: list[tuple[Field, Floats, bool]], rows: Ints, lev
     return False
 
 
-def _fixed(prepared: Prepared, rows: Ints, levels: Ints) -> tuple[str, ...]:
+def _fixed_within(prepared: Prepared, rows: Ints, levels: Ints) -> tuple[str, ...]:
     data, first = prepared.dataset, rows[np.unique(levels, return_index=True)[1]]
     x, usual = (data.x[each, :_MOST_UNNAMED] for each in (rows, first[levels]))
     is_fixed = ((x == usual) | np.isnan(x) | np.isnan(usual)).all(axis=0)
@@ -260,7 +262,8 @@ def _trend_slots(data: Dataset, field: Field, span: float) -> tuple[int, ...]:
     slots = [slot for slot, name in enumerate(data.columns) if name == field.name]
     if field.type != "date":
         return tuple(slots)
-    cycles = ("hour", "weekday", "season")[: 2 + (span * field.units[0] >= _SEASONS_FROM)]
+    has_seasons = span * field.units[0] >= _SEASONS_FROM
+    cycles = ("hour", "weekday", "season") if has_seasons else ("hour", "weekday")
     return tuple(
         s for s, part in zip(slots, field.parts, strict=False) if not part.startswith(cycles)
     )

@@ -35,8 +35,8 @@ class Table:
     separator: str | None = None
     skipped: tuple[Dropped, ...] = ()  # what the file holds besides the table
     given: pd.DataFrame | None = None  # the user's own dataframe, which `lines` index
-    # If this is one block of a file: how far a column's whole text favours its first reading.
-    whole_lead: Callable[[str], int] | None = None
+    # If this is one block of a file: a column's `vote_margin` in the whole file.
+    file_margin: Callable[[str], int] | None = None
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -8,7 +8,8 @@ import pandas as pd
 from fitdoctor.core.arrays import Flags, Floats
 from fitdoctor.core.dataset import Task
 from fitdoctor.core.errors import InputError
-from fitdoctor.tables.cells import NO_VALUE, PLAIN, Cells, Parsed, Spelling
+from fitdoctor.tables.cells import PLAIN, Cells, Parsed, Spelling
+from fitdoctor.tables.distinct import NO_VALUE
 from fitdoctor.tables.infer import is_identifier, nearly_distinct
 from fitdoctor.tables.labels import class_keys
 from fitdoctor.tables.limits import MAX_CLASSES

@@ -1,27 +1,20 @@
-"""What is worth knowing about the table or the curves, and changes no verdict."""
-
-import math
+"""What is worth knowing about the table, and changes no verdict."""
 
 import numpy as np
 
-from fitdoctor.checks.gains import NEGLIGIBLE_GAIN, NOTICEABLE
-from fitdoctor.checks.generalisation import has_risen
-from fitdoctor.checks.losses import LoggedLosses
-from fitdoctor.checks.optimisation import diverged
+from fitdoctor.checks.gains import NEGLIGIBLE_GAIN
 from fitdoctor.checks.registry import Answers, Question, failed, not_checked
 from fitdoctor.checks.studies import FewColumns, Repeats, Rows, TableReading
 from fitdoctor.core.evidence import FREE_TEXT, LIKE_AN_ID
 from fitdoctor.core.folds import spaced
 from fitdoctor.core.outliers import fences
-from fitdoctor.core.phrases import listing, number, percent
+from fitdoctor.core.phrases import listing, plural
 
-QUESTION = Question("What else is worth knowing?")
+QUESTION = Question("What else is worth knowing about the table?")
 COLUMNS_QUESTION = Question("Are all columns needed?", ("broken",))
 
 _FENCE_ROWS = 50_000
 _OWN_ENCODING = not_checked("Your model gets the columns as they are.")
-_ONE_LOSS = not_checked("This takes both losses.")
-_COMPARE = "score some training examples in evaluation mode, with the validation loss."
 
 
 @QUESTION.check("wild-inputs", "outliers in the inputs")
@@ -43,7 +36,7 @@ def outlier_inputs(rows: Rows) -> Answers:
     return [
         failed(
             f"Column {data.columns[slot]!r} lies far beyond its other values in "
-            f"row{'s' * (len(found) > 1)} {listing(found, 5)}.",
+            f"{plural('row', len(found))} {listing(found, 5)}.",
             "Such values were clipped. If they are errors or mean 'missing', blank them.",
             column=data.columns[slot],
             rows=found[:100],
@@ -224,101 +217,4 @@ def repeated_rows(repeats: Repeats) -> Answers:
         "kept, each on the same side of every split as its twin.",
         "Do the same in your own splits.",
         copies=copies,
-    )
-
-
-@QUESTION.check("slight-rise", "a slight rise in the validation loss")
-def slight_rise(run: LoggedLosses, *, rise: float = 0.03) -> Answers:
-    """Overfitting may be beginning.
-
-    The validation loss has risen steadily by {rise:.0%} of its lowest value, but by too little for
-    a verdict.
-
-    Use early stopping, since training for longer is unlikely to help.
-    """
-    if not (validation := run.validation):
-        return not_checked("There is no validation loss.")
-    if validation.rise <= rise or not validation.rises_steadily or validation.ends_in_a_jump:
-        return None
-    if has_risen(run) or (run.train and run.train.rises_steadily):
-        return None
-    return failed(
-        f"The validation loss has crept up since {run.at(run.history.best_step)}. This may be the "
-        "start of overfitting, though a small validation set can drift as far by chance.",
-        "Use early stopping: training for longer is unlikely to help.",
-        best_step=run.history.best_step,
-    )
-
-
-@QUESTION.check("non-finite-validation", "validation losses that are not finite")
-def non_finite_validation(run: LoggedLosses) -> Answers:
-    """Validation sometimes gave no usable loss.
-
-    Some readings of the validation loss were NaN or infinite, and were left out.
-
-    Validate in full precision, and make sure that NaN never counts as the best score.
-    """
-    if not len(curve := run.curves.validation):
-        return not_checked("There is no validation loss.")
-    spoilt = curve.steps[~np.isfinite(curve.values)]
-    if not len(spoilt) or run.history.last_value is None:
-        return None
-    return failed(
-        f"The validation loss was not finite in {len(spoilt):,} of {len(curve):,} readings, first "
-        f"at {run.at(spoilt[0])}. They were left out.",
-        "Validate in full precision, and make sure that NaN never counts as the best score.",
-        step=int(spoilt[0]),
-        readings=len(spoilt),
-    )
-
-
-@QUESTION.check("noisy-validation", "a noisy validation loss")
-def noisy_validation(
-    run: LoggedLosses, *, scatter: float = 0.05, of_first: float = 0.01
-) -> Answers:
-    """The best step was chosen partly by luck.
-
-    From one reading to the next, the validation loss scatters by {scatter:.0%} of itself and
-    {of_first:.0%} of the first loss.
-
-    Lower or decay the learning rate, or validate on more rows.
-    """
-    if not (validation := run.validation):
-        return not_checked("There is no validation loss.")
-    noise = validation.noise
-    if noise < scatter or run.swing < of_first:
-        return None
-    if diverged(run, None, None):
-        return not_checked("The run diverged.")
-    size = f"a factor of {number(round(math.exp(min(noise, 15)), 1))}" if noise > 0.5 else ""
-    return failed(
-        f"The validation loss scatters by about {size or percent(noise)} from one reading to the "
-        "next, so its lowest point is partly luck.",
-        "Lower or decay the learning rate, or validate on more examples."
-        + " Check batch normalisation too: its running statistics may lag." * bool(size),
-        scatter=noise,
-    )
-
-
-@QUESTION.check("train-above-validation", "a training loss above the validation loss")
-def train_above_validation(run: LoggedLosses, *, above: float = 0.1) -> Answers:
-    """The two losses are probably not measured alike, so their gap says little.
-
-    The training loss ends {above:.0%} above the validation loss. That is usual for a running loss
-    with dropout or augmentation, and is no fault.
-
-    To see the real gap, score some training rows in evaluation mode, with the validation loss.
-    """
-    train, validation = run.train, run.validation
-    if not (train and validation):
-        return _ONE_LOSS
-    if train.end - validation.end <= max(above * abs(validation.end), NOTICEABLE * run.to_learn):
-        return None
-    return failed(
-        f"The training loss ({number(train.end)}) ends above the validation loss "
-        f"({number(validation.end)}). That is usual for a running loss, which includes dropout, "
-        "augmentation and penalties, and it can hide a real gap.",
-        f"To see the gap, {_COMPARE}",
-        train=train.end,
-        validation=validation.end,
     )

@@ -14,8 +14,8 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.report.charts import Chart, Mark, Rule, Series, linear_axis, snug_axis
 from fitdoctor.solvers.kernel import layout
 
-COLUMNS, TELLING_COLUMNS = 30, 4
-EAGER = Recipe(epochs=40, batch_size=32)  # it overfits `noisy_table`
+COLUMNS, USEFUL_COLUMNS = 30, 4
+UNREGULARISED = Recipe(epochs=40, batch_size=32)  # it overfits `noisy_table`
 
 
 def trajectory(layers: Sequence[Layer], recipe: Recipe, x: Floats, y: Floats) -> list[list[Layer]]:
@@ -47,8 +47,8 @@ def _descent(layers: Sequence[Layer], recipe: Recipe, x: Floats, y: Floats, seed
     return Descent(network, recipe, data, np.arange(len(y)), seed, pause=lambda: None)
 
 
-def left_alone(recipe: Recipe) -> tuple[Floats, Floats]:
-    """A weight and a bias that start at 1, on a row that asks nothing of either."""
+def under_penalty_alone(recipe: Recipe) -> tuple[Floats, Floats]:
+    """A weight and a bias that start at 1, on a row whose loss has no gradient for either."""
     start = [(np.ones((1, 1)), np.ones(1))]
     states = trajectory(start, recipe, np.zeros((1, 1)), np.ones(1))
     weights, biases = zip(*(state[0] for state in states), strict=True)
@@ -59,7 +59,7 @@ def noisy_table(rows: int, wrong: float, seed: int) -> pd.DataFrame:
     """Two classes, told apart by the sum of the first few columns; some labels are flipped."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, COLUMNS))
-    labels = x[:, :TELLING_COLUMNS].sum(axis=1) > 0
+    labels = x[:, :USEFUL_COLUMNS].sum(axis=1) > 0
     labels[: round(wrong * rows)] ^= True
     return pd.DataFrame(x).add_prefix("x").assign(label=labels)
 
