@@ -164,7 +164,7 @@ def test_nan_however_it_is_written(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no training log"),
+        ("", "Found no training log"),
         pytest.param("step,loss\n" + "1,0.5\n2,0.4\n" * 2001, "log the epoch", id="countless"),
         ("a,b\n1,2\n", "'a', 'b'"),
         ('{"a": 1}', "no loss"),

@@ -47,7 +47,7 @@ def read_runs(
             raise InputError(f"{limit} If it is one run whose steps start again, log the epoch.")
     runs = _with_curves(runs) or runs
     if not runs:
-        missing = f"LoggedRun no training log in {path}. {' '.join(unread[:1])}".strip()
+        missing = f"Found no training log in {path}. {' '.join(unread[:1])}".strip()
         raise InputError(
             max(refusals, key=len, default=f"{missing} It is empty, or holds no loss.")
         )
