@@ -277,10 +277,15 @@ def frozen_at_random():
     return nn.Sequential(nn.Linear(6, 4).requires_grad_(False), nn.Tanh(), nn.Linear(4, 2))
 
 
+def head_only(model):
+    return ADAM(model.get_submodule("2").parameters())
+
+
 @pytest.mark.parametrize(
     ("remedy", "options"),
     [
         ("unfreezing", {"make_model": frozen_at_random}),
+        ("unfreezing", {"make_model": frozen_at_random, "make_optimizer": head_only}),
         ("schedule", {"make_scheduler": lambda optimizer, _: lr_scheduler.StepLR(optimizer, 3)}),
     ],
 )

@@ -24,15 +24,20 @@ class Batch(NamedTuple):
         return model(*self.inputs, **self.keywords)
 
 
+def target_key(batch: Mapping[str, Any]) -> str:
+    for key in TARGET_KEYS:
+        if key in batch:
+            return key
+    raise InputError(
+        f"A dict batch needs its target under one of the keys {', '.join(TARGET_KEYS)}; "
+        f"this one has {', '.join(map(str, batch))}."
+    )
+
+
 def as_batch(given: Any, model: nn.Module) -> Batch:
     """A tuple ends with its target, and a dict has it under a usual name."""
     if isinstance(given, Mapping):
-        key = next((key for key in TARGET_KEYS if key in given), None)
-        if key is None:
-            raise InputError(
-                f"A dict batch needs its target under one of the keys {', '.join(TARGET_KEYS)}; "
-                f"this one has {', '.join(map(str, given))}."
-            )
+        key = target_key(given)
         return _call(model, [{k: v for k, v in given.items() if k != key}], given[key])
     if not isinstance(given, tuple | list) or len(given) < 2:
         raise InputError(

@@ -28,7 +28,8 @@ from fitdoctor.core.settings import Change
 _HASH_COLUMNS = 4
 SCALE_ROWS = 1000
 _EVALUATION_BATCHES = 4  # at once, since no gradient needs room
-Step = tuple[Any, tuple[Any, ...]]  # a function of `plain`, and its arguments after the model
+# A function of `plain`, and its arguments after the model.
+LayerChange = tuple[Any, tuple[Any, ...]]
 
 
 @dataclass(eq=False)
@@ -111,7 +112,7 @@ class UserModel:
         fresh = self.fresh_layers(settings)
         return [name for name in order[: max(places, default=-1) + 1] if name not in fresh]
 
-    def surgery(self, settings: ModuleSettings) -> Iterator[Step]:
+    def layer_changes(self, settings: ModuleSettings) -> Iterator[LayerChange]:
         """The changes that stay in the treated model."""
         structure = self.structure(settings)
         if settings.unfreeze:
@@ -133,9 +134,10 @@ class UserModel:
 
     def model(self, settings: ModuleSettings, seed: int, rows: Ints | None = None) -> nn.Module:
         """Any scales are learned from `rows`, by default from all the training examples."""
-        steps = list(self.surgery(settings))  # First, since finding them draws random numbers.
+        # First, since finding them draws random numbers.
+        changes = list(self.layer_changes(settings))
         model = self.unchanged(settings.arguments, seed)
-        for change, arguments in steps:
+        for change, arguments in changes:
             change(model, *arguments)
         if settings.scale_inputs or settings.scale_targets:
             sample = self.sample(model, np.arange(self.examples.count) if rows is None else rows)

@@ -1,5 +1,6 @@
 """Where in the user's own code something happens."""
 
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from traceback import walk_stack
 from types import CodeType, FrameType
+
+from torch import nn
 
 from fitdoctor.checks.places import Place
 
@@ -40,16 +43,25 @@ def here(up_to: CodeType | None = None) -> Place | None:
     return frame and Place(frame.f_code.co_filename, frame.f_lineno)
 
 
-def name_of(thing: object, usual: str) -> str:
-    """What the user's code calls it, where that is running now."""
-    scopes = (scope for frame in users_frames() for scope in (frame.f_locals, frame.f_globals))
-    return next((k for scope in scopes for k, v in [*scope.items()] if v is thing), usual)
+def name_of(thing: object, default: str) -> str:
+    """What the user's code calls it, where that is running now. It may be a part of a module."""
+    scopes = [scope for frame in users_frames() for scope in (frame.f_locals, frame.f_globals)]
+    variables = [variable for scope in scopes for variable in list(scope.items())]
+    for name, value in variables:
+        if value is thing:
+            return name
+    for name, value in variables:
+        for path, part in value.named_modules() if issubclass(type(value), nn.Module) else ():
+            if part is thing:
+                return name + re.sub(r"\.(\d+)\b", r"[\1]", f".{path}")
+    return default
 
 
 def running_framework() -> str:
-    """The library whose trainer has led to the present call."""
+    """The library whose trainer has led to the present call, if any."""
     modules = {frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None)}
     if "transformers.trainer" in modules:
         return "transformers"
-    is_lightning = any("lightning" in name and name.endswith("trainer.trainer") for name in modules)
-    return "lightning" * is_lightning
+    if any("lightning" in name and name.endswith("trainer.trainer") for name in modules):
+        return "lightning"
+    return ""

@@ -1,7 +1,7 @@
 """A copy of the user's models, on which recorded steps are run again."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -38,18 +38,31 @@ def holder(modules: list[nn.Module], weights: Iterable[Tensor]) -> nn.Module:
         kinds = [type(module).__name__ for module in modules]
         for at, (kind, module) in enumerate(zip(kinds, modules, strict=True)):
             whole._modules[f"{kind} {at + 1}" if kinds.count(kind) > 1 else kind] = module
-    known = {id(module) for module in whole.modules()} | set(map(id, modules))
-    for owner in [part for module in modules for part in module.modules()]:
-        for name, value in vars(owner).items():
-            if not name.startswith("_") and isinstance(value, list | tuple | dict):
-                for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-                    if isinstance(part, nn.Module) and id(part) not in known:
-                        whole._modules[f"{name}[{key!r}]"] = part
+    known = {*whole.modules(), *modules}
+    for at, module in enumerate(modules):
+        for path, part in _unlisted(module, str(at) if len(modules) > 1 else "", known):
+            whole._modules[path.replace(".", "/")] = part  # A module's name cannot hold a dot.
     named = set(map(id, whole.parameters()))
     for at, weight in enumerate(w for w in weights if id(w) not in named):
         whole._modules[f"weights {at + 1}"] = part = nn.Module()
         part._parameters["weight"] = weight  # type: ignore[assignment]
     return whole
+
+
+def _unlisted(
+    module: nn.Module, path: str, known: set[nn.Module]
+) -> Iterator[tuple[str, nn.Module]]:
+    """The layers in plain lists and dicts at any depth, with their paths. They join `known`."""
+    for prefix, owner in module.named_modules(prefix=path):
+        for name, value in vars(owner).items():
+            if name.startswith("_") or not isinstance(value, list | tuple | dict):
+                continue
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(part, nn.Module) and part not in known:
+                    known.update(part.modules())
+                    found = f"{prefix}.{name}[{key!r}]".lstrip(".")
+                    yield found, part
+                    yield from _unlisted(part, found, known)
 
 
 class Replica:

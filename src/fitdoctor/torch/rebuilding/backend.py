@@ -19,7 +19,7 @@ from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.initial_weights import look_untrained
 from fitdoctor.torch.observing.observer import Observer
 from fitdoctor.torch.observing.seen_data import SeenData
-from fitdoctor.torch.rebuilding.edits import ScriptEdits
+from fitdoctor.torch.rebuilding.edits import Script, ScriptEdits
 from fitdoctor.torch.rebuilding.model import rebuilt, validation_loss
 from fitdoctor.torch.rebuilding.refusal import CannotRebuild
 from fitdoctor.torch.rebuilding.rows import RowLayout, as_row_sets
@@ -79,16 +79,17 @@ class ScriptBackend(ModuleBackend):
         places = {str(role): place for role, place in fit.places.items()}
         loader = observer.loaders.get(id(fit.dataset)) or places.get("forward")
         places |= {"validation": stream.place, "loader": loader}
-        optimizer = transcript.optimizers[0].name if transcript.optimizers else "optimizer"
-        names = [transcript.names.get(id(module), "model") for module in fit.modules] or ["model"]
-        is_unlisted = any("[" in name for name in model.unlisted)
-        self._edits = ScriptEdits(
-            trainer, places, names, optimizer, transcript.framework, is_unlisted
+        self._script = Script(
+            places,
+            [transcript.names.get(id(module), "model") for module in fit.modules] or ["model"],
+            [log.name for log in transcript.optimizers] or ["optimizer"],
+            transcript.framework,
+            [name for name in model.unlisted if "[" in name],
         )
         self.readings = stream.passes
 
     def code(self, settings: ModuleSettings, factor: float, left_out: list[int]) -> str:
-        return self._edits(settings, factor)
+        return str(ScriptEdits(self._script, self.trainer, settings, factor))
 
     def check_baseline(self, history: History | None) -> None:
         if not history:

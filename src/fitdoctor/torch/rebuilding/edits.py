@@ -1,23 +1,20 @@
 """The winning recipe as changes to the lines of a user's script."""
 
-import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from fitdoctor.backends.torch import penalties, plain
 from fitdoctor.backends.torch.allowance import steps_of
+from fitdoctor.backends.torch.remedy_code import BALANCED_SAMPLER, RemedyCode, wrapped
 from fitdoctor.backends.torch.settings import ModuleSettings
 from fitdoctor.backends.torch.trainer import ModuleTrainer
 from fitdoctor.backends.torch.user_model import real_input
 from fitdoctor.checks.places import Place
 from fitdoctor.core.settings import WARM_UP_SHARE
-
-Edit = tuple[str, str, str]  # the place's role, what to do there, and the code
+from fitdoctor.torch.rebuilding.callbacks import callback_lines
 
 # Settings that a framework's trainer has an argument for.
 _ARGUMENTS = {
@@ -29,231 +26,224 @@ _ARGUMENTS = {
     },
     "lightning": {"epochs": "max_epochs", "clip": "gradient_clip_val"},
 }
-_COSINE = f"min(t / {WARM_UP_SHARE}, 1) * (1 + math.cos(math.pi * t)) / 2"
+
+
+class Script(NamedTuple):
+    places: Mapping[str, Place | None]  # by role
+    modules: list[str]  # their names in the script
+    optimizers: list[str]
+    framework: str  # that owns the loop, if any
+    unlisted: list[str]  # layers in plain lists and dicts, such as "blocks[0]"
+
+
+class _Edit(NamedTuple):
+    role: str  # of the place
+    instruction: str
+    lines: Sequence[str] = ()
 
 
 def users_name(name: str, parts: int) -> str:
     """Of a layer or a weight of the rebuilt model, once any plain list is a `ModuleList`."""
-    name = re.sub(r"^unlisted\.(\w+)\['?(\w+)'?\]", r"\1.\2", name)
+    if name.startswith("unlisted."):
+        return re.sub(r"\['?(\w+)'?\]", r".\1", name.removeprefix("unlisted.")).replace("/", ".")
     return name.removeprefix("parts.0" if parts == 1 else "parts").lstrip(".")
 
 
-@dataclass
 class ScriptEdits:
-    trainer: ModuleTrainer
-    places: Mapping[str, Place | None]
-    modules: list[str]  # the names in the script
-    optimizer: str
-    framework: str  # that owns the loop, if any
-    has_unlisted_layers: bool
+    def __init__(
+        self,
+        script: Script,
+        trainer: ModuleTrainer,
+        settings: ModuleSettings,
+        inverse_temperature: float,
+    ) -> None:
+        self.script, self.trainer, self.settings = script, trainer, settings
+        self.inverse_temperature = inverse_temperature
+        parts = len(script.modules)
+        model = script.modules[0] if parts == 1 else "whole"
+        optimizer = "optimizer" if script.framework else script.optimizers[0]
+        owner = "self." if script.framework else ""
+        rename = partial(users_name, parts=parts)
+        self.code = RemedyCode(trainer, settings, model, optimizer, rename, owner)
+        if len(trainer.user.optimizer(self.code.built, settings).param_groups) > 1:
+            self.code.rate = f'max(group["lr"] for group in {optimizer}.param_groups)'
+        self._steps = steps_of(trainer) * settings.epochs // trainer.baseline.epochs
+        self._trainer_arguments = self._take_trainer_arguments()
+        self._before_training = "backward" if script.framework else "optimizer"  # as a role
 
-    def __call__(self, settings: ModuleSettings, factor: float) -> str:
-        self._settings, self._used = settings, dict[Any, None]()
-        self._changed = settings.changes(self.trainer.baseline)
-        self._model = self.modules[0] if len(self.modules) == 1 else "whole"
-        self._model = "self" if self.framework == "lightning" else self._model
-        steps = [self._arguments, self._layers, self._scales, self._rate, self._updates]
-        steps += [self._schedule, self._rows, self._loss, partial(self._ending, factor)]
-        edits = [edit for step in steps for edit in step()]
-        if self._model == "whole" and any("whole" in code for *_, code in edits):
-            whole = f"whole = torch.nn.ModuleList([{', '.join(self.modules)}])"
-            edits.insert(0, ("optimizer", "first of all, join the model's parts.", whole))
-        comment = partial(textwrap.fill, width=78, initial_indent="# ", subsequent_indent="# ")
-        blocks = [f"{comment(self._at(role) + what)}\n{code}".strip() for role, what, code in edits]
-        if self._used:
-            helpers = "\n".join(map(inspect.getsource, self._used))
-            imports = "import torch\nfrom torch import nn\n"
-            blocks.append(f"# At the top of the script, add this.\n{imports}\n{helpers}")
-        return "\n\n".join(blocks).strip() + "\n" * bool(blocks)
+    def __str__(self) -> str:
+        edits = [*self._arguments(), *self._layers(), *self._scales(), *self._rate()]
+        edits += [*self._loop(), *self._schedule(), *self._rows(), *self._loss(), *self._ending()]
+        if not edits:
+            return ""
+        code = "\n".join(line for edit in edits for line in edit.lines)
+        if len(self.script.modules) > 1 and "whole" in code:
+            whole = f"whole = torch.nn.ModuleList([{', '.join(self.script.modules)}])"
+            instruction = "first of all, join the model's parts."
+            edits.insert(0, _Edit(self._before_training, instruction, [whole]))
+        blocks = [self._block(edit) for edit in edits]
+        if self.code.has_helpers or re.search(r"\b(math|torch|nn)\.", code):
+            definitions = "\n".join(self.code.definitions())
+            blocks.append(f"# At the top of the script, add this.\n{definitions}")
+        return "\n\n".join(blocks).strip() + "\n"
 
-    def _at(self, role: str) -> str:
-        if role == "end":
-            return "After the last epoch: "
-        if role == "step" and self.framework:
-            owner = "your module" if self.framework == "lightning" else "a TrainerCallback"
-            hook = "on_before" if self.framework == "lightning" else "on_pre"
-            return f"In {hook}_optimizer_step of {owner}: "
-        place = self.places.get(role) or self.places.get("backward")
-        return f"{Path(place.file).name}:{place.line}: " if place else "In your script: "
+    def _block(self, edit: _Edit) -> str:
+        place = self.script.places.get(edit.role) or self.script.places.get("backward")
+        where = f"{Path(place.file).name}:{place.line}" if place else "In your script"
+        where = "After the last epoch" if edit.role == "end" else where
+        text = f"{where}: {edit.instruction}"
+        if any(re.search(rf"\b{self.code.optimizer}[,)]", line) for line in edit.lines):
+            if len(self.script.optimizers) > 1:
+                text += " Do so for each optimiser."
+            elif self.script.framework and edit.role == "optimizer":
+                text += " `optimizer` is the one that this line makes."
+        comment = textwrap.fill(text, 78, initial_indent="# ", subsequent_indent="# ")
+        return "\n".join([comment, *map(wrapped, edit.lines)])
 
-    def _call(self, function: Any, *arguments: str) -> str:
-        self._used[function] = None
-        return f"{function.__name__}({', '.join(arguments)})"
-
-    def _on_layers(self, function: Any, *arguments: Any) -> str:
-        def own(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(own, value))
-            return users_name(value, len(self.modules)) if isinstance(value, str) else value
-
-        model = self.modules[0] if len(self.modules) == 1 else self._model
-        return self._call(function, model, *map(repr, map(own, arguments)))
-
-    def _arguments(self) -> Iterator[Edit]:
+    def _take_trainer_arguments(self) -> list[str]:
         """Takes from the changes those that a trainer has an argument for."""
-        changed, names = self._changed, _ARGUMENTS.get(self.framework, {})
-        lines = [f"{names[name]}={changed.pop(name)!r}," for name in names if name in changed]
-        if self.framework == "transformers":
-            if changed.pop("schedule", None):
+        changes, names = self.code.changes, _ARGUMENTS.get(self.script.framework, {})
+        lines = [f"{names[name]}={changes.pop(name)!r}," for name in names if name in changes]
+        if self.script.framework == "transformers":
+            if changes.pop("schedule", None):
                 lines += ['lr_scheduler_type="cosine",', f"warmup_steps={WARM_UP_SHARE},"]
-            if decay := changed.pop("weight_decay", None):
-                model = self.trainer.user.model(self._settings, 0)
-                groups = self.trainer.user.optimizer(model, self._settings).param_groups
+            if decay := changes.pop("weight_decay", None):
+                groups = self.trainer.user.optimizer(self.code.built, self.settings).param_groups
                 own = max(group.get("weight_decay", 0) for group in groups)
                 lines.append(f"weight_decay={decay + own:g},")
-        if lines:
-            owner = "TrainingArguments" if self.framework == "transformers" else "the Trainer"
-            yield "backward", f"give {owner} these values.", "\n".join(lines)
+        return lines
 
-    def _layers(self) -> Iterator[Edit]:
-        user, settings = self.trainer.user, self._settings
-        if self.has_unlisted_layers and self._changed:
-            what = "the model keeps layers in a plain list or dict. Where it is made, wrap that."
-            yield "optimizer", what, "nn.ModuleList([...])"
-        elif "all_weights" in self._changed and not (settings.unfreeze and self.framework):
-            what = "make the optimiser once the model is complete, and from all its weights."
-            yield "optimizer", what, f"{self._model}.parameters()"
-        lines = [self._on_layers(change, *given) for change, given in user.surgery(settings)]
-        if settings.dropout and not (structure := user.structure(settings)).dropouts:
-            lines.append(self._on_layers(plain.add_dropout, structure.entries, settings.dropout))
-            lines[-1] += "  # train in train() mode, and validate in eval() mode"
-        if lines:
-            role = "backward" if self.framework else "optimizer"
-            yield role, "before this line, change the layers.", "\n".join(lines)
+    def _arguments(self) -> Iterator[_Edit]:
+        if self._trainer_arguments:
+            owner = "the Trainer" if self.script.framework == "lightning" else "TrainingArguments"
+            yield _Edit("backward", f"give {owner} these values.", self._trainer_arguments)
 
-    def _scales(self) -> Iterator[Edit]:
-        user = self.trainer.user
-        for name in [name for name in ("input", "target") if f"scale_{name}s" in self._changed]:
-            fields = user.examples.read(user.probe_rows)
-            values = fields[real_input(fields[:-1]) or 0 if name == "input" else -1]
-            what = (
-                f"standardise the {name}s, whose rows have the shape {list(values.shape[1:])}, for "
-                f"training and validation alike.{' Scale predictions back.' * (name == 'target')} "
-                f"The saved weights hold these numbers as {name}_mean and {name}_std."
+    def _layers(self) -> Iterator[_Edit]:
+        script, changes = self.script, self.code.changes
+        if script.unlisted and (changes or self._trainer_arguments):
+            instruction = (
+                "the model keeps layers in a plain list or dict, which hides them from the "
+                "optimiser. Add this to the `__init__` that makes it, and train those layers at "
+                "the highest learning rate."
             )
-            code = f"mean, std = training_{name}s.mean(0), training_{name}s.std(0)\n"
-            code += f"{name}s = ({name}s - mean) / std.where(std > 0, 1)"
-            yield "forward" if name == "input" else "loss", what, code
+            yield _Edit("optimizer", instruction, sorted(set(map(_registering, script.unlisted))))
+        elif "all_weights" in changes and not (self.settings.unfreeze and script.framework):
+            model = "self" if script.framework == "lightning" else self.code.model
+            instruction = "make the optimiser once the model is complete, and from all its weights."
+            yield _Edit("optimizer", instruction, [f"{model}.parameters()"])
+        if lines := list(self.code.layer_changes()):
+            instruction = "before this line, change the layers."
+            if self.settings.dropout and not script.framework:
+                instruction += " Train in train() mode, and validate in eval() mode."
+            yield _Edit(self._before_training, instruction, lines)
 
-    def _rate(self) -> Iterator[Edit]:
-        settings, before = self._settings, self.trainer.baseline.learning_rate
-        rate, factor = settings.learning_rate, float(f"{settings.learning_rate / before:.3g}")
-        loses_schedule = self._changed.get("schedule") == "cosine" and self.trainer.user.schedule
-        if "learning_rate" in self._changed and settings.follows_users_schedule:
-            what = (
+    def _scales(self) -> Iterator[_Edit]:
+        user = self.trainer.user
+        *inputs, target = user.examples.read(user.probe_rows)
+        if "scale_inputs" in self.code.changes:
+            yield _standardising("forward", "input", inputs[real_input(inputs) or 0].shape)
+        if "scale_targets" in self.code.changes:
+            yield _standardising("loss", "target", target.shape, " Scale predictions back.")
+
+    def _rate(self) -> Iterator[_Edit]:
+        changes, rate = self.code.changes, self.settings.learning_rate
+        loses_schedule = changes.get("schedule") == "cosine" and self.trainer.user.schedule
+        if (factor := self.code.rate_factor) != 1:
+            instruction = (
                 f"multiply every learning rate by {factor:g}, so that the highest is {rate:.3g}. "
                 "A schedule may set the rates itself, so do it by adding this after this line."
             )
-            yield "optimizer", what, self._call(plain.scale_rates, self.optimizer, repr(factor))
-        elif "learning_rate" in self._changed or loses_schedule:
-            what = f"set the learning rate, and any lower one in proportion. It was {before:.3g}."
-            yield "optimizer", what, f"lr={rate:.3g}"
+            yield _Edit("optimizer", instruction, [self.code.scaled_rates()])
+        elif "learning_rate" in changes or loses_schedule:
+            instruction = "set the highest learning rate, and any lower one in proportion."
+            instruction += f" It was {self.trainer.baseline.learning_rate:.3g}."
+            yield _Edit("optimizer", instruction, [f"lr={rate:.3g}"])
 
-    def _decayed(self) -> str:
-        model = self.trainer.user.model(self._settings, 0)
-        matrices = [name for name, weight in model.named_parameters() if weight.ndim > 1]
-        if matrices == list(penalties.decayed_parameters(model)):
-            return f"[w for w in {self._model}.parameters() if w.ndim > 1]"
-        return f"{self._call(penalties.decayed_parameters, self._model)}.values()"
+    def _loop(self) -> Iterator[_Edit]:
+        code, share = self.code, self.settings.average
+        if self.script.framework:
+            if lines := list(callback_lines(self.script.framework, code, self._steps)):
+                instruction = (
+                    "before the Trainer is made, add this. Give it callbacks=[Remedies()]."
+                )
+                yield _Edit("backward", instruction, lines)
+            return
+        if lines := list(code.setup()):
+            yield _Edit("optimizer", "after this line, add this.", lines)
+        if lines := list(code.before_update()):
+            yield _Edit("step", "before each update, add this.", lines)
+        if lines := list(code.after_update()):
+            yield _Edit("step", "after each update, add this.", lines)
+        if share:
+            instruction = f"after each epoch in the last {share:.0%} of the run, add this."
+            yield _Edit("backward", instruction, [code.add_to_average()])
 
-    def _updates(self) -> Iterator[Edit]:
-        changed, settings, model = self._changed, self._settings, self._model
-        rate, lines = f'{self.optimizer}.param_groups[0]["lr"]', []
-        if "clip" in changed:
-            lines.append(f"torch.nn.utils.clip_grad_norm_({model}.parameters(), {settings.clip})")
-        if "weight_decay" in changed:
-            lines.append(f"for weight in {self._decayed()}:")
-            lines.append(f"    weight.data *= 1 - {rate} * {settings.weight_decay}")
-        if "anchor_decay" in changed:
-            code = f"anchors = {{w: w.detach().clone() for w in {self._decayed()}}}"
-            yield "optimizer", "keep the pretrained weights. Leave out any new head's.", code
-            lines.append("for weight, anchor in anchors.items():")
-            lines.append(f"    weight.data.lerp_(anchor, {rate} * {settings.anchor_decay})")
-        if lines:
-            yield "step", "before each update, add this.", "\n".join(lines)
-        if "l1" in changed:
-            self._used[penalties.decayed_parameters] = None
-            code = self._call(penalties.proximal_l1, model, self.optimizer, repr(settings.l1))
-            yield "step", "after each update, add the L1 step.", code
-        if "clear_gradients" in changed:
-            yield "step", "after each update, clear the gradients.", f"{model}.zero_grad()"
-
-    def _schedule(self) -> Iterator[Edit]:
-        changed, settings, before = self._changed, self._settings, steps_of(self.trainer)
-        steps = before * settings.epochs // self.trainer.baseline.epochs
-        is_lightning = self.framework == "lightning"
-        if "epochs" in changed:
-            what = f"make the loop around this line {steps / before:.2g} times as long, which is "
-            what += f"about {steps:,} updates."
-            what += " Fit the schedule to that." * settings.follows_users_schedule
-            yield "backward", what, ""
-        if changed.get("schedule") == "cosine":
-            code = (
-                f"import math\nrate = lambda t: {_COSINE}\n"
-                "schedule = torch.optim.lr_scheduler.LambdaLR(\n"
-                f"    {self.optimizer}, lambda step: rate((step + 0.5) / {steps})\n)"
+    def _schedule(self) -> Iterator[_Edit]:
+        changes, is_lightning = self.code.changes, self.script.framework == "lightning"
+        if "epochs" in changes:
+            instruction = (
+                f"make the loop around this line {self._steps / steps_of(self.trainer):.2g} times "
+                f"as long, which is about {self._steps:,} updates."
             )
+            if self.settings.follows_users_schedule:
+                instruction += " Fit the schedule to that."
+            yield _Edit("backward", instruction)
+        if changes.get("schedule") == "cosine":
+            instruction = "after this line, use this schedule."
+            if self.trainer.user.schedule:
+                instruction += " Remove the one that you have."
+            lines = list(self.code.cosine_schedule(self._steps))
             if is_lightning:
-                stepped = '{"scheduler": schedule, "interval": "step"}'
-                code += f"\nreturn [{self.optimizer}], [{stepped}]"
-            what = "after this line, use this schedule."
-            what += " Remove the one that you have." * bool(self.trainer.user.schedule)
-            yield "optimizer", what, code
+                lines.append('return [optimizer], [{"scheduler": schedule, "interval": "step"}]')
+            yield _Edit("optimizer", instruction, lines)
             if not is_lightning:
-                yield "step", "after each update, step the schedule.", "schedule.step()"
-        elif "schedule" in changed and is_lightning:
-            yield "optimizer", "step the schedule once an epoch.", '"interval": "epoch"'
-        elif "schedule" in changed:
-            yield "schedule", "move this line out of the loop over batches, to the epoch's end.", ""
+                yield _Edit("step", "after each update, step the schedule.", ["schedule.step()"])
+        elif "schedule" in changes and is_lightning:
+            yield _Edit("optimizer", "step the schedule once an epoch.", ['"interval": "epoch"'])
+        elif "schedule" in changes:
+            instruction = "move this line out of the loop over batches, to the epoch's end."
+            yield _Edit("schedule", instruction)
 
-    def _rows(self) -> Iterator[Edit]:
-        changed, settings = self._changed, self._settings
-        if "balance" in changed:
-            code = "sampler=torch.utils.data.WeightedRandomSampler(\n"
-            code += "    1 / labels.bincount()[labels], len(labels)\n)"
-            yield "loader", "draw the training rows by their `labels`, in place of shuffling.", code
-        elif "shuffle" in changed:
-            yield "loader", "shuffle the training rows in each epoch.", "shuffle=True"
-        features = self.trainer.features
-        images = f"inputs.reshape{(-1, *features.image)}" if features and features.image else ""
-        moved = self._call(plain.shift, images, repr(settings.shift)) if settings.shift else images
-        moved = self._call(plain.flip, moved) if settings.flip else moved
-        moved = self._call(plain.erase, moved, repr(settings.erase)) if settings.erase else moved
-        lines = [f"inputs = {moved}.reshape(inputs.shape)"] * (moved != images)
-        if settings.noise:
-            lines.append(f"inputs = inputs + {settings.noise} * torch.randn_like(inputs)")
-        if alpha := settings.mixup:
-            lines.append(f"share = torch.distributions.Beta({alpha}, {alpha}).sample().item()")
-            lines.append("inputs = (1 - share) * inputs + share * inputs.roll(1, 0)")
-        if lines:
-            what = "in training only, alter the batch's real-valued `inputs` before this line."
-            yield "forward", what, "\n".join(lines)
+    def _rows(self) -> Iterator[_Edit]:
+        if "balance" in self.code.changes:
+            instruction = "draw the training rows by their `labels`, in place of shuffling."
+            yield _Edit("loader", instruction, [f"sampler={BALANCED_SAMPLER}"])
+        elif "shuffle" in self.code.changes:
+            yield _Edit("loader", "shuffle the training rows in each epoch.", ["shuffle=True"])
+        if lines := list(self.code.augmentation("inputs")):
+            instruction = (
+                "in training only, alter the batch's real-valued `inputs` before this line."
+            )
+            yield _Edit("forward", instruction, lines)
 
-    def _loss(self) -> Iterator[Edit]:
-        lines, smoothing = [], self._changed.get("smoothing")
-        if self._settings.mixup:
-            lines.append("loss = (1 - share) * criterion(output, target)")
-            lines.append("loss = loss + share * criterion(output, target.roll(1, 0))")
-        elif smoothing:
-            lines.append("loss = criterion(output, target)")
-        if smoothing:
-            uniform = "output.log_softmax(1).mean()"
-            lines.append(f"loss = {1 - smoothing:g} * loss - {smoothing} * {uniform}")
-        if lines:
-            what = "in training, compute the loss so. `criterion` is your loss function."
-            yield "loss", what, "\n".join(lines)
+    def _loss(self) -> Iterator[_Edit]:
+        if lines := list(self.code.loss_changes("loss", "criterion")):
+            instruction = "in training, compute the loss so. `criterion` is your loss function."
+            yield _Edit("loss", instruction, ["loss = criterion(output, target)", *lines])
 
-    def _ending(self, factor: float) -> Iterator[Edit]:
-        settings = self._settings
-        if settings.average:
-            made = f"torch.optim.swa_utils.AveragedModel({self._model}, use_buffers=True)"
-            yield "optimizer", "after this line, add this.", f"average = {made}"
-            what = f"after each epoch in the last {settings.average:.0%} of the run, add this."
-            code = f"average.update_parameters({self._model})"
-            yield "backward", what, code
-            code = f"{self._model}.load_state_dict(average.module.state_dict())"
-            yield "end", "use the averaged weights.", code
-        if factor != 1:
-            head = self.trainer.user.structure(settings).head
-            code = self._on_layers(plain.scale_logits, head, factor)
-            yield "end", "calibrate the probabilities, once.", code
+    def _ending(self) -> Iterator[_Edit]:
+        if self.settings.average and not self.script.framework:
+            yield _Edit("end", "use the averaged weights.", [self.code.load_average()])
+        if self.inverse_temperature != 1:
+            line = self.code.calibration(self.inverse_temperature)
+            yield _Edit("end", "calibrate the probabilities, once.", [line])
+
+
+def _registering(layer: str) -> str:
+    """The line that makes a module of the plain list or dict which holds this layer."""
+    attribute, _, key = layer.rpartition("/")[2].partition("[")
+    kind = "ModuleDict" if key.startswith("'") else "ModuleList"
+    return f"self.{attribute} = nn.{kind}(self.{attribute})"
+
+
+def _standardising(role: str, name: str, shape: Sequence[int], remark: str = "") -> _Edit:
+    instruction = (
+        f"standardise the {name}s, whose rows have the shape {list(shape[1:])}, for training and "
+        f"validation alike.{remark} The saved weights hold these numbers as {name}_mean and "
+        f"{name}_std."
+    )
+    lines = [
+        f"mean, std = training_{name}s.mean(0), training_{name}s.std(0)",
+        f"{name}s = ({name}s - mean) / std.where(std > 0, 1)",
+    ]
+    return _Edit(role, instruction, lines)
