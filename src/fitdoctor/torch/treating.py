@@ -1,12 +1,13 @@
 """`treat`: the study of a user's own module."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -24,8 +25,10 @@ from fitdoctor.backends.torch.own_loss import own_loss, usual_loss
 from fitdoctor.backends.torch.schedules import MadeSchedule, made_schedule
 from fitdoctor.backends.torch.training import state_of
 from fitdoctor.backends.torch.user_model import UserModel
+from fitdoctor.checks.training import BatchSchedule, Frozen
 from fitdoctor.checks.verdict import judge
 from fitdoctor.core.errors import InputError
+from fitdoctor.core.runs import Curve
 from fitdoctor.execution.limits import within_limits
 from fitdoctor.execution.options import Options, whole_number
 from fitdoctor.report.report import Report
@@ -125,12 +128,15 @@ def treat(
             user.schedule = made_schedule(make_scheduler, scheduler_interval, optimizer)
         loss = _loss_of_model(user) if loss is None else loss
         seen = inspect_batch(model, batch := user.read(model, user.probe_rows), loss)
-        for finding in judge(seen.loss).findings:
-            raise InputError(f"{finding.message} {finding.advice}")
+        if findings := judge(seen.loss).findings:
+            raise InputError(f"{findings[0].message} {findings[0].advice}")
         wiring = [seen.loss, *([] if user.owns_loss else probe_batch(model, batch, loss))]
         trainer, copies = make_trainer(user, model, loss, epochs, metric, sizes, groups, time)
+        frozen, collapsed = _frozen_layers(model), _collapsed_schedule(user, epochs)
+        wiring += [frozen, collapsed]
         backend = ModuleBackend(trainer, model, copies, sizes, wiring, seen.layers)
-        backend.causes = tuple(_suspected_causes(user, model, epochs))
+        suspected = {"frozen-random": frozen.untrained, "rate-collapsed": collapsed}
+        backend.causes = tuple(code for code, sign in suspected.items() if sign)
     evidence, treated = study_module(backend, folds, options)
     name = evidence.score.metric if callable(metric) and evidence.score else metric
     chosen = {"folds": folds, "metric": name, "budget": budget, "effort": effort}
@@ -146,14 +152,19 @@ def treat(
     return report
 
 
-def _suspected_causes(user: UserModel, model: nn.Module, epochs: int) -> Iterator[str]:
+def _frozen_layers(model: nn.Module) -> Frozen:
     frozen = [x for x in layers_of(model) if not any(weight.requires_grad for weight in x.weights)]
-    if frozen and look_untrained(frozen):
-        yield "frozen-random"
-    if isinstance(user.schedule, MadeSchedule) and user.schedule.interval == "step":
-        rates = user.schedule.table(epochs, user.per_epoch).rates[:, 0]
-        if rates[len(rates) // 2 :].max() < _COLLAPSED * rates.max():
-            yield "rate-collapsed"
+    return Frozen([x.name for x in frozen if x.has_matrix] if look_untrained(frozen) else [])
+
+
+def _collapsed_schedule(user: UserModel, epochs: int) -> BatchSchedule | None:
+    """The user's schedule, if it steps after every batch and is near zero by half of the run."""
+    if not (isinstance(user.schedule, MadeSchedule) and user.schedule.interval == "step"):
+        return None
+    rates = user.schedule.table(epochs, user.per_epoch).rates[:, 0]
+    if rates[len(rates) // 2 :].max() >= _COLLAPSED * rates.max():
+        return None
+    return BatchSchedule(Curve(np.arange(1, len(rates) + 1), rates))
 
 
 def _loss_of_model(user: UserModel) -> Loss:
