@@ -84,7 +84,7 @@ def _curves_in(log: Path) -> list["RunCurves"]:
     from fitdoctor.logs.printed import NAMED_NUMBER
     from fitdoctor.logs.read import read_runs
 
-    if not NAMED_NUMBER.findall(log.read_text("utf-8"))[1:]:  # which spares loading the readers
+    if len(NAMED_NUMBER.findall(log.read_text("utf-8"))) < 2:  # which spares loading the readers
         return []
     with suppress(InputError):
         runs = [found.curves for found in read_runs(log, Wanted(), lambda message: None)]
@@ -109,6 +109,9 @@ def _diagnosed(log: Path) -> list["Evidence"]:
 def _named(evidence: "Evidence", script: str, status: int) -> "Evidence":
     assert evidence.run
     name = f"{script}: {evidence.run.name}".strip(": ")
-    ending = [f"The script ended with exit status {status}, perhaps before its training did."]
-    run = replace(evidence.run, name=name, notes=evidence.run.notes + ending * bool(status))
-    return replace(evidence, run=run)
+    notes = list(evidence.run.notes)
+    if status:
+        notes.append(
+            f"The script ended with exit status {status}, perhaps before its training did."
+        )
+    return replace(evidence, run=replace(evidence.run, name=name, notes=notes))

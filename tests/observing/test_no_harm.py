@@ -164,7 +164,7 @@ class Launches(TorchDispatchMode):
 
 @pytest.mark.parametrize("finds_it", [True, False])
 def test_an_ordinary_step_adds_few_launches_and_no_wait(finds_it, monkeypatch):
-    monkeypatch.setattr(Readout, "is_at_hand", staticmethod(lambda tensor: False))
+    monkeypatch.setattr(Readout, "is_on_cpu", staticmethod(lambda tensor: False))
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     monkeypatch.setattr(fit, "_MOST_STEPS", 20)
 

@@ -9,12 +9,12 @@ from networks import X, Y, mlp
 from torch.utils.data import DataLoader, TensorDataset
 
 from fitdoctor import InputError, load
-from fitdoctor.torch.watching import TrainingWarning
+from fitdoctor.torch import TrainingWarning
 
 lightning = pytest.importorskip("lightning.pytorch")
 from fitdoctor.torch.lightning import WatchCallback  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore", "error::fitdoctor.torch.watching.TrainingWarning")
+pytestmark = pytest.mark.filterwarnings("ignore", "error::fitdoctor.torch.TrainingWarning")
 
 
 class Digits(lightning.LightningModule):

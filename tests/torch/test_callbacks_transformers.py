@@ -5,13 +5,12 @@ import torch
 from networks import TOKENS, Y
 
 from fitdoctor import diagnose_logs
-from fitdoctor.torch import checkup
-from fitdoctor.torch.watching import TrainingWarning
+from fitdoctor.torch import TrainingWarning, checkup
 
 transformers = pytest.importorskip("transformers")
 from fitdoctor.torch.transformers import WatchCallback  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore", "error::fitdoctor.torch.watching.TrainingWarning")
+pytestmark = pytest.mark.filterwarnings("ignore", "error::fitdoctor.torch.TrainingWarning")
 ROWS = [{"input_ids": tokens, "labels": label} for tokens, label in zip(TOKENS, Y, strict=True)]
 
 

@@ -15,10 +15,9 @@ from torch.utils.checkpoint import checkpoint
 
 from fitdoctor import InputError, load
 from fitdoctor.core.traces import MOST_POINTS, Trace
-from fitdoctor.torch import gradient_hooks, watch
+from fitdoctor.torch import TrainingWarning, gradient_hooks, watch
 from fitdoctor.torch.readout import Readout
 from fitdoctor.torch.recording import MOST_SAMPLES
-from fitdoctor.torch.watching import TrainingWarning
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -108,11 +107,9 @@ def test_dead_and_detached_layers():
 @pytest.fixture(params=["at once", "late, as from a GPU"])
 def readout(request, monkeypatch):
     if request.param != "at once":
-        length = gradient_hooks.length
-        monkeypatch.setattr(
-            gradient_hooks, "length", lambda tensor: torch.as_tensor(length(tensor))
-        )
-        monkeypatch.setattr(Readout, "is_at_hand", staticmethod(lambda tensor: False))
+        norm = gradient_hooks.norm
+        monkeypatch.setattr(gradient_hooks, "norm", lambda tensor: torch.as_tensor(norm(tensor)))
+        monkeypatch.setattr(Readout, "is_on_cpu", staticmethod(lambda tensor: False))
 
 
 def test_a_nan_between_samples_is_traced_to_its_layer(said):

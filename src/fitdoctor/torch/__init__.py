@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from fitdoctor.torch.dropout import Dropout
     from fitdoctor.torch.stopping import EarlyStopping
     from fitdoctor.torch.treating import treat
-    from fitdoctor.torch.watching import TrainingWarning, watch
+    from fitdoctor.torch.warning import TrainingWarning
+    from fitdoctor.torch.watching import watch
 
 __all__ = [
     "Dropout",
@@ -33,7 +34,7 @@ __all__ = [
 _HOMES = {
     "Dropout": "torch.dropout",
     "EarlyStopping": "torch.stopping",
-    "TrainingWarning": "torch.watching",
+    "TrainingWarning": "torch.warning",
     "checkup": "torch.checking",
     "decay_groups": "backends.torch.penalties",
     "l1_penalty": "backends.torch.penalties",

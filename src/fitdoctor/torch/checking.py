@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from fitdoctor.backends.torch.batches import Batch, Loss, as_batch, for_loss
+from fitdoctor.backends.torch.batches import Batch, Loss, as_batch, for_loss, tensor_leaves
 from fitdoctor.backends.torch.randomness import random_state_kept, seed_everything
 from fitdoctor.checks.layers import Layers, LossInputs, marked, on_one_batch
 from fitdoctor.checks.registry import Observation
@@ -21,9 +21,9 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.layers import LayerReading
 from fitdoctor.core.phrases import listing
 from fitdoctor.report.report import Report
+from fitdoctor.torch.layers import Layer, joint_norm, layers_of, unwrapped
 from fitdoctor.torch.observing.one_batch import observe_batch
-from fitdoctor.torch.probing import Probe, borrowed, gradients_set_aside, hooked, leaves_of
-from fitdoctor.torch.weighted import Layer, joint_length, layers_of, unwrapped
+from fitdoctor.torch.probing import Probe, gradients_set_aside, hooked, leaves_of, model_state_kept
 from fitdoctor.torch.wiring import Miswired, Wiring
 
 
@@ -71,7 +71,7 @@ def inspect_batch(model: nn.Module, batch: Batch, loss: Loss) -> Inspection:
     if not any(weight.requires_grad for weight in model.parameters()):
         raise InputError("The model has no parameter with requires_grad=True, so none can learn.")
     with _undisturbed():
-        return _Examination(model, batch, loss).run()
+        return _Inspector(model, batch, loss).run()
 
 
 def probe_batch(model: nn.Module, batch: Batch, loss: Loss) -> list[Observation | None]:
@@ -87,7 +87,7 @@ def _undisturbed() -> Iterator[None]:
         yield
 
 
-class _Examination:
+class _Inspector:
     def __init__(self, model: nn.Module, batch: Batch, loss: Loss) -> None:
         self.model, self.batch, self.loss = model, batch, loss
         self.layers = layers_of(model)
@@ -119,8 +119,7 @@ class _Examination:
     ) -> Tensor:
         """With the same dropout each time, on a copy that the model may change in place."""
         seed_everything(0)
-        device = next(self.model.parameters()).device
-        batch = tree_map_only(Tensor, lambda t: t.detach().to(device, copy=True), self.batch)
+        batch = self.batch.copied_to(next(self.model.parameters()).device)
         with around_model:
             output = batch.through(self.model)
         with around_loss:
@@ -130,7 +129,7 @@ class _Examination:
         return value.mean()
 
     def _gradients(self) -> dict[str, float | None]:
-        with borrowed(self.model), suppress(Miswired):
+        with model_state_kept(self.model), suppress(Miswired):
             try:
                 with hooked(self.layers, self.probe.saw):
                     value = self._forward(self.probe, self.wiring)
@@ -146,8 +145,8 @@ class _Examination:
             with gradients_set_aside(leaves_of(value)):
                 if value.requires_grad:
                     value.backward()
-                lengths = {x.name: joint_length(w.grad for w in x.weights) for x in self.layers}
-            return {name: None if size is None else float(size) for name, size in lengths.items()}
+                norms = {x.name: joint_norm(w.grad for w in x.weights) for x in self.layers}
+            return {name: None if size is None else float(size) for name, size in norms.items()}
         return {}
 
     def _loss_if(self, layers: Iterable[Layer], change: Callable[[Tensor], Tensor]) -> float:
@@ -158,7 +157,7 @@ class _Examination:
 
         with (
             _undisturbed(),
-            borrowed(self.model),
+            model_state_kept(self.model),
             hooked(layers, changed),
             suppress(RuntimeError, ValueError),
         ):
@@ -209,12 +208,12 @@ class _Examination:
         if before and before[-1].status == "detached":
             return "detached"
         # A spare head, such as BERT's pooler, gets no gradient either, but changes nothing.
-        spoilt = self._loss_if([layer], lambda output: 1 - 3 * output)
-        return "unused" if spoilt == self.value else "detached"
+        changed = self._loss_if([layer], lambda output: 1 - 3 * output)
+        return "unused" if changed == self.value else "detached"
 
     def _non_finite_part(self) -> str:
-        for part, values in ("inputs", self.batch[:2]), ("targets", self.batch.target):
-            tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+        parts = {"inputs": self.batch.input_tensors, "targets": tensor_leaves(self.batch.target)}
+        for part, tensors in parts.items():
             if not all(tensor.isfinite().all() for tensor in tensors):
                 return part
         return ""

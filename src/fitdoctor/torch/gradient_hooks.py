@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from fitdoctor.backends.torch.optimizers import held_by
 from fitdoctor.checks.layers import StepReading
+from fitdoctor.torch.layers import Layer, Norm, is_plain_tensor, joint_norm, layers_of, norm
 from fitdoctor.torch.readout import Readout
 from fitdoctor.torch.recording import Recorder
-from fitdoctor.torch.weighted import Layer, Length, joint_length, layers_of, length
 
 SAMPLE_EVERY = 128  # steps, after steps 1, 4, 16 and 64
 SMALL = 16_384  # values: the most in a sentinel, or copied from a tensor to estimate its update
@@ -38,7 +39,7 @@ class GradientHooks:
         self._sentinel_hook: RemovableHandle | None = None
         self._gradient: Tensor | None = None  # the sentinel's, if no step has used it yet
         self._version = 0
-        self.size: Length | None = None  # of the sentinel's latest gradient
+        self.size: Norm | None = None  # of the sentinel's latest gradient
         self._choose_sentinel(self._trained())
         self._untraced_on_step = torch.compiler.disable(self._on_step)
         self._step_hook = optimizer.register_step_pre_hook(self._on_step)
@@ -49,14 +50,13 @@ class GradientHooks:
         self._gradient = None
 
     def _trained(self) -> list[Layer]:
-        """Asked anew each time, since layers get unfrozen. Sharded weights cannot be read."""
-        held = {
-            id(weight)
-            for group in self.optimizer.param_groups
-            for weight in group["params"]
-            if weight.requires_grad and type(weight) in (nn.Parameter, Tensor)
-        }
-        layers = [x._replace(weights=[w for w in x.weights if id(w) in held]) for x in self.layers]
+        """Asked anew each time, since layers get unfrozen."""
+        held = held_by(self.optimizer)
+
+        def is_trained(weight: Tensor) -> bool:
+            return id(weight) in held and weight.requires_grad and is_plain_tensor(weight)
+
+        layers = [x._replace(weights=list(filter(is_trained, x.weights))) for x in self.layers]
         return [layer for layer in layers if layer.weights]
 
     def _choose_sentinel(self, layers: list[Layer]) -> None:
@@ -80,7 +80,7 @@ class GradientHooks:
             was_a_try = self.was_logged and gradient is not before
             self.readout.put(self._on_unused, self.steps + 1, self.size, was_a_try)
         self._gradient, self._version, self.was_logged = gradient, gradient._version, False
-        self.size = length(gradient)
+        self.size = norm(gradient)
 
     def _on_unused(self, step: int, size: float, was_a_try: bool) -> None:
         """Adversarial and two-network training also throw gradients away, but finite ones."""
@@ -112,10 +112,11 @@ class GradientHooks:
     def _before_update(self) -> None:
         self.steps += 1
         gradient, self._gradient = self._gradient, None
-        size = None if gradient is None else self.size
-        changed = (
-            None if gradient is None or gradient._version == self._version else length(gradient)
-        )
+        size = changed = None
+        if gradient is not None:
+            size = self.size
+            if gradient._version != self._version:  # as by clipping or unscaling
+                changed = norm(gradient)
         # A GradScaler leaves unscaling and skipping to a fused optimiser, through these two.
         settings = vars(self.optimizer)
         overflow, scale = settings.get("found_inf"), settings.get("grad_scale")
@@ -140,8 +141,8 @@ class GradientHooks:
             self._next_sample = 0
 
     def _start_sample(self, layers: list[Layer], overflow: Any, scale: Any) -> Callable[..., None]:
-        gradients = [joint_length(w.grad for w in layer.weights) for layer in layers]
-        weights = [joint_length(layer.weights) for layer in layers]
+        gradients = [joint_norm(w.grad for w in layer.weights) for layer in layers]
+        weights = [joint_norm(layer.weights) for layer in layers]
         before = [[_some_of(weight).clone() for weight in layer.weights] for layer in layers]
         report = partial(self._on_sample, self.steps, layers)
         if isinstance(scale, Tensor):
@@ -151,7 +152,7 @@ class GradientHooks:
             if not before:  # an optimiser that calls its parent's `step` runs the hooks twice
                 return
             updates = [
-                joint_length(map(_moved, layer.weights, old))
+                joint_norm(map(_moved, layer.weights, old))
                 for layer, old in zip(layers, before, strict=True)
             ]
             before.clear()

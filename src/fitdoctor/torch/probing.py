@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
+from fitdoctor.backends.torch.batches import tensor_leaves
 from fitdoctor.checks.layers import FLAT_BEYOND, OFF_BELOW
-from fitdoctor.torch.weighted import Layer, length
+from fitdoctor.torch.layers import Layer, norm
 
 _FEWEST_ROWS = 16  # rows times positions, to call a unit dead
 _FEWEST_UNITS = 8  # in a layer, for its share of dead units to mean much
@@ -42,8 +42,8 @@ def gradients_set_aside(weights: Iterable[Tensor]) -> Iterator[None]:
 
 
 @contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
-    """Lends the model for training passes. A copy would double the memory, and often fails."""
+def model_state_kept(model: nn.Module) -> Iterator[None]:
+    """For training passes that leave no trace. A copy would double the memory, and often fails."""
     states = [(module, dict(vars(module)), module.training) for module in model.modules()]
     buffers = [(m, k, v) for m in model.modules() for k, v in m._buffers.items()]
     # An embedding with `max_norm` rescales its rows as it reads them.
@@ -87,9 +87,9 @@ def hooked(layers: Iterable[Layer], hook: Callable[[Layer, Any, Any], Any]) -> I
 
 def _typical_size(values: Any) -> float | None:
     """The root mean square of the first real-valued tensor."""
-    for value in tree_leaves(values):
-        if isinstance(value, Tensor) and value.is_floating_point() and value.numel():
-            return float(length(value)) / value.numel() ** 0.5
+    for value in tensor_leaves(values):
+        if value.is_floating_point() and value.numel():
+            return float(norm(value)) / value.numel() ** 0.5
     return None
 
 
@@ -126,7 +126,7 @@ class Probe(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _activation(self, name: str, values: Tensor, layer: Layer) -> None:
-        """Where a layer feeds several, as in a recurrent cell, the liveliest counts."""
+        """Where a layer feeds several, as in a recurrent cell, the most active counts."""
         if name in FLAT_BEYOND:
             share = float((values.abs() > FLAT_BEYOND[name]).float().mean())
             self.saturated[layer.name] = min(share, self.saturated.get(layer.name, 1.0))

@@ -22,7 +22,7 @@ class Readout:
         """At once if all is on the CPU. Nobody may change the tensors afterwards."""
         if not self._waiting and _PLAIN.issuperset(map(type, values)):
             call(*values)
-        elif self._waiting or any(isinstance(v, Tensor) and not self.is_at_hand(v) for v in values):
+        elif self._waiting or any(isinstance(v, Tensor) and not self.is_on_cpu(v) for v in values):
             self._waiting.append((call, values))
             if len(self._waiting) >= MOST_WAITING:
                 self.flush()
@@ -30,7 +30,7 @@ class Readout:
             call(*[v.item() if isinstance(v, Tensor) else v for v in values])
 
     @staticmethod
-    def is_at_hand(tensor: Tensor) -> bool:
+    def is_on_cpu(tensor: Tensor) -> bool:
         return tensor.is_cpu
 
     def flush(self) -> None:
@@ -50,7 +50,7 @@ def as_reading(value: Any, name: str) -> Tensor | float:
     """A copy, since a running total may be changed in place before a GPU's readings are fetched."""
     try:
         if isinstance(value, Tensor):
-            return value.item() if Readout.is_at_hand(value) else value.detach().reshape(()).clone()
+            return value.item() if Readout.is_on_cpu(value) else value.detach().reshape(()).clone()
         return float(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be one number, such as a batch's mean: {error}") from error

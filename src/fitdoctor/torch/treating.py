@@ -35,8 +35,8 @@ from fitdoctor.report.report import Report
 from fitdoctor.store.folder import check_writable
 from fitdoctor.study.modules import study_module
 from fitdoctor.torch.checking import inspect_batch, probe_batch
+from fitdoctor.torch.layers import layers_of
 from fitdoctor.torch.observing.initial_weights import look_untrained
-from fitdoctor.torch.weighted import layers_of
 
 _COLLAPSED = 1e-3  # of a schedule's highest rate
 

@@ -17,13 +17,12 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.core.runs import Curve, MetricCurve, Run, RunCurves
 from fitdoctor.core.traces import Trace
 from fitdoctor.torch.gradient_hooks import GradientHooks
+from fitdoctor.torch.layers import unwrapped
 from fitdoctor.torch.readout import Readout, as_reading
 from fitdoctor.torch.recording import Recorder
 from fitdoctor.torch.stopping import EarlyStopping, mean_over_ranks
 from fitdoctor.torch.update_hooks import UpdateHooks
-from fitdoctor.torch.warning import TrainingWarning as TrainingWarning
 from fitdoctor.torch.warning import warn, warn_of
-from fitdoctor.torch.weighted import unwrapped
 
 if TYPE_CHECKING:
     from fitdoctor.report.report import Report
@@ -76,7 +75,7 @@ def watch(
 
         if optimizer is not None or patience is not None:
             raise InputError("watch needs the model first: watch(model, optimizer, patience).")
-        return AllWatcher(None if _is_distributed() and distributed.get_rank() else out)
+        return AllWatcher(out if _is_first_rank() else None)
     return Watcher(model, optimizer, patience, out)
 
 
@@ -128,17 +127,18 @@ class Watcher:
         if gradient_hooks := self._gradient_hooks:
             gradient_hooks.was_logged |= train_loss is not None
             step = gradient_hooks.steps if step is None else step
+        step = step or 0
         self._has_steps |= bool(step)
         self._logged += 1
         if val_loss is not None or self._logged >= self._next_check["rate"]:
-            self._log_rate(step or 0)
+            self._log_rate(step)
         if train_loss is not None:
-            self._readout.put(self._on_train_loss, step or 0, as_reading(train_loss, "train_loss"))
+            self._readout.put(self._on_train_loss, step, as_reading(train_loss, "train_loss"))
         if val_accuracy is not None:
-            self._traces["accuracy"].add(step or 0, float(as_reading(val_accuracy, "val_accuracy")))
+            self._traces["accuracy"].add(step, float(as_reading(val_accuracy, "val_accuracy")))
         if val_loss is not None:
             self._readout.flush()
-            self._on_val_loss(step or 0, float(as_reading(val_loss, "val_loss")))
+            self._on_val_loss(step, float(as_reading(val_loss, "val_loss")))
 
     def snapshot(self) -> None:
         """With `patience`: the next `val_loss` belongs to the weights as they are now."""
@@ -177,7 +177,7 @@ class Watcher:
             self._update_hooks.remove()
         if self._stopping:
             self._stopping.restore()
-        if self._out is not None and not (_is_distributed() and distributed.get_rank()):
+        if self._out is not None and _is_first_rank():
             self.report().save(self._out)
 
     def __enter__(self) -> Self:
@@ -249,7 +249,7 @@ class Watcher:
             return
         self._next_check[curve] = CHECK_GROWTH * readings
         evidence = judge(self._losses())
-        # A noisy curve that is judged again and again would look sick once by chance.
+        # A noisy curve that is judged again and again would fail once by chance.
         verdict, before = evidence.verdict, self._suspected.get(curve, [])
         self._suspected[curve] = [*before, verdict][-CONFIRMATIONS:]
         if (
@@ -274,7 +274,7 @@ class Watcher:
     def _updates(self) -> Updates | None:
         log = self._update_hooks.log if self._update_hooks else None
         # Another optimiser, which is not watched, may train the rest later.
-        return log.observed(self._model, False) if log and log.optimizer_steps else None
+        return log.observed(self._model, is_over=False) if log and log.optimizer_steps else None
 
     def _layers(self) -> Layers | None:
         record, train = self._record, self._traces["train"]
@@ -296,3 +296,7 @@ class Watcher:
 
 def _is_distributed() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+def _is_first_rank() -> bool:
+    return not _is_distributed() or distributed.get_rank() == 0

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fitdoctor.torch.observing.loss_calls import DISTANCES
+
 Fault = tuple[str, str]  # what is wrong with the output, and the repair
 
-_SLACK = 0.01  # how far from 1 probabilities may sum
+_TOLERANCE = 0.01  # how far from 1 probabilities may sum
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Permute", "Transpose")
 _COPYING = ("TBackward", "Clone", "ToCopy", "Alias", "Select", "Slice", "Index")
-_DISTANCES = {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"}
 _DIFFERENCES = {"sub", "subtract", "__sub__", "__rsub__"}
 
 
 class Miswired(Exception):
-    """Ends the loss where PyTorch would fail, which on a GPU spoils the whole process."""
+    """Ends the loss where PyTorch would fail, which on a GPU ends the whole process."""
 
 
 class Wiring(TorchFunctionMode):
@@ -41,9 +42,9 @@ class Wiring(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
     def _fault(self, name: str, given: Tensor, other: Any = None) -> Fault | None:
-        if isinstance(other, Tensor) and name in _DISTANCES | _DIFFERENCES:
-            if name in _DISTANCES:
-                return _broadcast(given, other)
+        if isinstance(other, Tensor) and name in DISTANCES:
+            return _broadcast(given, other)
+        if isinstance(other, Tensor) and name in _DIFFERENCES:
             output, target = (given, other) if given.requires_grad else (other, given)
             # Losses on pairs of rows broadcast on purpose, but not against the target as it came.
             is_target = target.shape == getattr(self.target, "shape", None)
@@ -66,7 +67,7 @@ def _made_by(tensor: Tensor) -> str:
 
 
 def _sums_to_one(values: Tensor, axis: int) -> bool:
-    return bool(((values.float().sum(axis) - 1).abs() < _SLACK).all())
+    return bool(((values.float().sum(axis) - 1).abs() < _TOLERANCE).all())
 
 
 def _wants_logits(given: Tensor, name: str) -> Fault | None:
@@ -91,15 +92,15 @@ def _wants_logits(given: Tensor, name: str) -> Fault | None:
 
 
 def _wants_logs(given: Tensor, name: str) -> Fault | None:
-    if given.max() > _SLACK:
+    if given.max() > _TOLERANCE:
         kind = "probabilities" if _made_by(given) in ("Softmax", "Sigmoid") else "raw scores"
         return (
             f"reaches {name} as {kind}, but it expects log-probabilities",
             "End the model with log_softmax, or pass logits to CrossEntropyLoss.",
         )
     if name == "nll_loss" and given.ndim == 2 and _made_by(given) == "LogSoftmax":
-        chances = given.exp()
-        if _sums_to_one(chances, 0) and not _sums_to_one(chances, 1):
+        probabilities = given.exp()
+        if _sums_to_one(probabilities, 0) and not _sums_to_one(probabilities, 1):
             return "goes through log_softmax across rows, not classes", "Give log_softmax dim=1."
     return None
 

@@ -34,7 +34,7 @@ def adapt(trainer: EstimatorTrainer, fields: dict[str, Field]) -> Any:
     """
     data, frame = replace(trainer.data, groups=None), trainer.frame
     rows = thin(data, np.arange(len(data)), max(1, len(data) // _PROBE_ROWS), 0)
-    rows = np.union1d(rows, _gaps(frame))
+    rows = np.union1d(rows, _rows_with_missing(frame))
     try:
         return _probe(trainer, rows)
     except Exception as error:  # Each library has errors of its own.
@@ -43,9 +43,10 @@ def adapt(trainer: EstimatorTrainer, fields: dict[str, Field]) -> Any:
     try:
         return _probe(trainer, rows)
     except Exception as error:
-        encoded = f" With the columns encoded: {reason(error)}" * (reason(error) != failure)
+        if reason(error) != failure:
+            failure += f" With the columns encoded: {reason(error)}"
         raise InputError(
-            f"{class_name(trainer.estimator)} cannot be fitted on this table: {failure}{encoded}"
+            f"{class_name(trainer.estimator)} cannot be fitted on this table: {failure}"
         ) from error
 
 
@@ -56,7 +57,7 @@ def _probe(trainer: EstimatorTrainer, rows: Ints) -> Any:
     return fitted
 
 
-def _gaps(frame: pd.DataFrame) -> Ints:
+def _rows_with_missing(frame: pd.DataFrame) -> Ints:
     """The first row with a missing value in each column, which a probe must not miss."""
     return np.unique(frame.isna().to_numpy().argmax(axis=0))
 
@@ -89,7 +90,7 @@ def _encoder(frame: pd.DataFrame, fields: dict[str, Field]) -> Any:
     for day_first, keys in dates.items():
         reader = FunctionTransformer(date_numbers, kw_args={"day_first": day_first})
         steps = make_pipeline(reader, clone(filler), StandardScaler())
-        parts.append(("dates" + "_day_first" * day_first, steps, keys))
+        parts.append(("dates_day_first" if day_first else "dates", steps, keys))
     # Never a dataframe, since boosters refuse names with characters such as [ or a comma.
     return ColumnTransformer([part for part in parts if part[2]]).set_output(transform="default")
 
@@ -114,7 +115,7 @@ def _check_readable(values: pd.Series) -> None:
 
 def reaching_the_last_step(fitted: Any, frame: pd.DataFrame) -> tuple[int, bool]:
     """How many features can be selected from, and whether they are dense."""
-    rows = frame.iloc[np.append(_gaps(frame), 0)].copy()
+    rows = frame.iloc[np.append(_rows_with_missing(frame), 0)].copy()
     has_steps = isinstance(fitted, Pipeline) and len(fitted) > 1
     with overridden(fitted, get_config()):
         try:

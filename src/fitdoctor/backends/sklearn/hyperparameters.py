@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 from fitdoctor.backends.sklearn.introspection import is_a, last_step, parts
@@ -71,7 +71,7 @@ def _share(value: float, rows: int) -> list[list[Any]]:
 
 
 def _neighbours(value: int, rows: int) -> list[list[Any]]:
-    return [[min(value * factor, max(1, rows // 5)) for factor in (4, 2, 12)], [-(-value // 2)]]
+    return [[min(value * factor, max(1, rows // 5)) for factor in (4, 2, 12)], [ceil(value / 2)]]
 
 
 def _widths(value: Any, rows: int) -> list[list[Any]]:
@@ -90,12 +90,8 @@ def _degree(value: Any, rows: int) -> list[list[Any]]:
     return [[value // 2, value - 1] * (value > 1), [value + 1] * (value < 4)]
 
 
-_STRONGER, _ROUNDS, _LEAVES, _LEAF_PENALTY = (
-    (10, 3, 100, 3000),
-    _count(1000),
-    _count(255),
-    _scaled(1, 10, 100),
-)
+_STRONGER = 10, 3, 100, 3000
+_ROUNDS, _LEAVES, _LEAF_PENALTY = _count(1000), _count(255), _scaled(1, 10, 100)
 _INVERSE_PENALTY = ("weight-decay", _scaled(10, 0.1, 0.3, 0.01, 0.001))
 _TREES: dict[str, tuple[Any, ...]] = {
     "max_depth": ("capacity", _depth),

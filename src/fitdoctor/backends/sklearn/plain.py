@@ -97,12 +97,13 @@ def kept_rows(
     classes, codes = np.array([]), np.zeros(len(y), np.intp)
     if is_classifier(model):
         classes, codes = np.unique(y, return_inverse=True)
-    folds = GroupKFold if groups is not None else StratifiedKFold if len(classes) else KFold
+    ungrouped = StratifiedKFold if len(classes) else KFold
+    folds = ungrouped if groups is None else GroupKFold
     predictions = np.empty((len(y), len(classes) or 1))
     for train, test in folds(3, shuffle=True, random_state=0).split(X, codes, groups):
-        judge = deepcopy(model)
-        judge.fit(X.iloc[train].copy(), y[train], **{k: w[train] for k, w in weights.items()})
-        predictions[test] = outputs(judge, X.iloc[test], classes)
+        trained = deepcopy(model)
+        trained.fit(X.iloc[train].copy(), y[train], **{k: w[train] for k, w in weights.items()})
+        predictions[test] = outputs(trained, X.iloc[test], classes)
     doubts = suspicion(codes if len(classes) else y, predictions)
     return np.delete(np.arange(len(y)), worst_suspects(codes, doubts, share))
 

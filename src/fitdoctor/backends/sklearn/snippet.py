@@ -41,7 +41,8 @@ def _program(trainer: EstimatorTrainer, settings: EstimatorSettings) -> Iterator
         yield "model = clone(estimator)"
     except RuntimeError:
         yield "model = unfitted(estimator)"
-    yield from [f"model.set_params({spell(own)})"] * bool(own)
+    if own:
+        yield f"model.set_params({spell(own)})"
     if isinstance(built, Pipeline) and not isinstance(trainer.estimator, Pipeline):
         yield f"model = Pipeline([({LAST!r}, model)])"
     if encoder is not None:
@@ -55,8 +56,8 @@ def _program(trainer: EstimatorTrainer, settings: EstimatorSettings) -> Iterator
         yield f"model.steps.insert(-1, ({name!r}, {_source(step)}))"
     if trainer.data.classes and refuses_labels(built, trainer.labels):
         yield "model = LabelEncoded(model)"
-    weights = f", {trainer.weight_keyword(built)}=weights" * is_weighted
-    targets = ["y", "weights"][: 1 + is_weighted]
+    weights = f", {trainer.weight_keyword(built)}=weights" if is_weighted else ""
+    targets = ["y", "weights"] if is_weighted else ["y"]
     if settings.clean:
         yield from (f"{name} = np.asarray({name})" for name in targets)
         yield f"kept = kept_rows(model, X, y, {settings.clean}{weights})"

@@ -71,29 +71,33 @@ REMEDIES = (
     _own("subsampling"),
     Implementation(
         "augmentation",
-        lambda p: [[{"jitter": 0.2}, {"jitter": 0.05}]],
-        lambda p: None if p.has_numbers else "No column is a continuous number.",
+        lambda space: [[{"jitter": 0.2}, {"jitter": 0.05}]],
+        lambda space: None if space.has_numbers else "No column is a continuous number.",
         "Two copies of each row are added, with noise on their numbers.",
     ),
     Implementation(
         "feature-selection",
-        lambda p: [fewer("keep_columns", p.features, 0.55, 0.33, 0.8)],
-        lambda p: "Its last step gets no features to select from." if p.features < 2 else None,
+        lambda space: [fewer("keep_columns", space.features, 0.55, 0.33, 0.8)],
+        lambda space: (
+            "Its last step gets no features to select from." if space.features < 2 else None
+        ),
         "They are chosen by an F-test, just before the last step.",
     ),
     Implementation(
         "pca",
-        lambda p: [fewer("components", min(p.features, p.rows // 5), 0.8, 0.5)],
-        lambda p: (
+        lambda space: [fewer("components", min(space.features, space.rows // 5), 0.8, 0.5)],
+        lambda space: (
             None
-            if p.is_dense and min(p.features, p.rows // 5) >= 4
+            if space.is_dense and min(space.features, space.rows // 5) >= 4
             else "Its last step gets fewer than four numbers, or some are missing."
         ),
     ),
-    Implementation("cleaning", lambda p: [[{"clean": 0.03}, {"clean": 0.3}]]),
+    Implementation("cleaning", lambda space: [[{"clean": 0.03}, {"clean": 0.3}]]),
     Implementation(
         "decision-rule",
-        lambda p: [[{"rebalance": True}]],
-        lambda p: None if p.can_rebalance else "This is for balanced accuracy, from probabilities.",
+        lambda space: [[{"rebalance": True}]],
+        lambda space: (
+            None if space.can_rebalance else "This is for balanced accuracy, from probabilities."
+        ),
     ),
 )

@@ -30,8 +30,8 @@ FEWEST_ROWS = 10
 
 def sizes_to_try(capacity: object) -> dict[str, list[object]]:
     sizes = values_by_name(capacity, "capacity", '{"width": [16, 256]}')
-    for name in sizes.keys() & {field.name for field in fields(ModuleSettings)}:
-        raise InputError(f"capacity= cannot name {name!r}, which is a remedy's setting too.")
+    if taken := sizes.keys() & {field.name for field in fields(ModuleSettings)}:
+        raise InputError(f"capacity= cannot name {min(taken)!r}, which is a remedy's setting too.")
     return sizes
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from fitdoctor.backends.torch import plain
 from fitdoctor.backends.torch.batches import Batch
@@ -27,12 +27,8 @@ class NumericInput:
     is_alone: bool  # the only input, so that blending it blends whole rows
 
 
-def inputs_of(batch: Batch) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(batch[:2]) if isinstance(leaf, Tensor)]
-
-
 def find_numeric_input(batch: Batch, rows: int) -> NumericInput | None:
-    inputs = inputs_of(batch)
+    inputs = batch.input_tensors
     for place, values in enumerate(inputs):
         if values.is_floating_point() and values.ndim > 1 and len(values) == rows:
             stds = values.float().std(0)
@@ -48,10 +44,8 @@ def _image_shape(values: Tensor) -> tuple[int, ...] | None:
     # A flattened picture gives itself away: each pixel is like the one below it.
     for channels in (1, 3):
         side = math.isqrt(math.prod(shape) // channels)
-        if side >= _SMALLEST_SIDE and shape in (
-            (channels * side**2,),
-            (side, side) * (channels == 1),
-        ):
+        is_square = shape == (channels * side**2,) or (channels == 1 and shape == (side, side))
+        if is_square and side >= _SMALLEST_SIDE:
             pixels = (values - values.mean(0)).float().reshape(len(values), channels, side, side)
             below = (pixels[:, :, 1:] * pixels[:, :, :-1]).mean() / pixels.square().mean()
             beside = (pixels[..., 1:] * pixels[..., :-1]).mean() / pixels.square().mean()
@@ -67,7 +61,7 @@ def augmented(
     shares = torch.zeros(steps, dtype=torch.float64)
     if features is None:
         return batch, shares
-    values = original = inputs_of(batch)[features.place]
+    values = original = batch.input_tensors[features.place]
     if features.image and (settings.shift or settings.flip or settings.erase):
         images = values if values.ndim == 4 else values.reshape(-1, *features.image)
         images = plain.shift(images, settings.shift) if settings.shift else images
@@ -84,5 +78,5 @@ def augmented(
     def swapped(leaf: Any) -> Any:
         return values if leaf is original else leaf
 
-    inputs, keywords = tree_map_only(Tensor, swapped, batch[:2])
+    inputs, keywords = tree_map_only(Tensor, swapped, (batch.inputs, batch.keywords))
     return batch._replace(inputs=inputs, keywords=keywords), shares

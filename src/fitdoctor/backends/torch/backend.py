@@ -54,22 +54,18 @@ class ModuleBackend(Backend[ModuleSettings, SavedWeights]):
         layers: Layers | None,
         needs_reference: bool = True,
     ) -> None:
-        """`model` is untrained, and the last two were observed in it."""
+        """`model` is untrained, and `wiring` and `layers` were observed in it."""
         user, data = trainer.user, trainer.data
-        self.trainer, self._sizes, self._layers, self.summary = (
-            trainer,
-            sizes,
-            layers,
-            _summary(data),
-        )
+        self.trainer, self._sizes, self._layers = trainer, sizes, layers
+        self.summary = _summary(data)
         self.lines = np.arange(len(data))
         self.lines[user.examples.count :] -= user.examples.count
         repeats, untrained = Repeats(copies), None
         if not (user.valid or user.factory.is_fresh):
             untrained = _untrained(trainer, model)
         if user.valid:
-            rows = np.split(np.arange(len(data)), [user.examples.count])
-            shared = shared_rows(*(replace(data, x=data.x[part], y=data.y[part]) for part in rows))
+            sets = [replace(data, x=data.x[rows], y=data.y[rows]) for rows in user.row_numbers]
+            shared = shared_rows(*sets)
             repeats = Repeats(copies, "validation set", user.valid.count, shared)
         has_reference = needs_reference and trainer.objective.kind != "loss"
         found = as_numbers(user, model, data) if has_reference else None
@@ -119,9 +115,8 @@ class ModuleBackend(Backend[ModuleSettings, SavedWeights]):
             scale_logits(model, head, factor)
             changes["logit_scale"] = factor
         snippet = self.code(settings, factor, trained.left_out)
-        return replace(
-            evidence, engine=engine, changes=plain_values(changes), snippet=snippet
-        ), model
+        evidence = replace(evidence, engine=engine, changes=plain_values(changes), snippet=snippet)
+        return evidence, model
 
     def code(self, settings: ModuleSettings, factor: float, left_out: list[int]) -> str:
         return str(Snippet(self.trainer, settings, factor, left_out))
@@ -135,8 +130,10 @@ def _engine(trainer: ModuleTrainer) -> str:
 
 
 def _summary(data: Dataset) -> DataSummary:
-    kind = "binary" if data.classes == 2 else "multiclass" if data.classes else "regression"
-    kind = kind if data.y.any() or data.classes else "own loss"
+    if data.classes:
+        kind = "binary" if data.classes == 2 else "multiclass"
+    else:
+        kind = "regression" if data.y.any() else "own loss"
     classes = [str(label) for label in range(data.classes)]
     return DataSummary(len(data), 0, len(data), "", kind, classes, [], [])
 
@@ -145,11 +142,9 @@ def _untrained(trainer: ModuleTrainer, model: nn.Module) -> Untrained:
     """A model that knows the targets before any training may have seen these rows."""
     most = _FEW_ROWS if trainer.is_costly else SAMPLE_ROWS
     data, rows = trainer.data, spaced(np.arange(len(trainer.data)), most)
-    own, guessed = (
-        predictions(trainer, model, rows, by_row=False),
-        trainer.constant(Split(rows, rows)),
-    )
-    error, constant = (trainer.loss.error(data, rows, p) for p in (own, guessed.predictions))
+    own = predictions(trainer, model, rows, by_row=False)
+    error = trainer.loss.error(data, rows, own)
+    constant = trainer.loss.error(data, rows, trainer.constant(Split(rows, rows)).predictions)
     if error < 0:
         raise not_positive()
     is_flawless = bool(data.classes) and not METRICS["accuracy"].error(data, rows, own)

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fitdoctor.core.errors import InputError
 
@@ -22,6 +24,23 @@ class Batch(NamedTuple):
 
     def through(self, model: Callable[..., Any]) -> Any:
         return model(*self.inputs, **self.keywords)
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return tensor_leaves((self.inputs, self.keywords))
+
+    def copied_to(self, device: torch.device) -> "Batch":
+        """A model may change its inputs in place."""
+        return tree_map_only(Tensor, lambda each: each.detach().to(device, copy=True), self)
+
+
+def tensor_leaves(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def are_equal(a: Tensor, b: Tensor) -> bool:
+    """NaN counts as equal to NaN."""
+    return torch.equal(a.nan_to_num(), b.nan_to_num())
 
 
 def target_key(batch: Mapping[str, Any]) -> str:
@@ -72,6 +91,11 @@ def _call(model: nn.Module, inputs: list[Any], target: Any) -> Batch:
 
 def logits_of(output: Any) -> Tensor:
     return getattr(output, "logits", output)
+
+
+def with_logits(output: Any, logits: Tensor) -> Any:
+    """An output of the same kind, with these logits."""
+    return logits if isinstance(output, Tensor) else type(output)(logits=logits)
 
 
 def for_loss(output: Any, loss: Loss) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils import data
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from fitdoctor.backends.torch.batches import are_equal, tensor_leaves
 from fitdoctor.backends.torch.engine.order import SHUFFLED, Order, SamplerOrder
 from fitdoctor.core.arrays import Ints
 from fitdoctor.core.errors import InputError
@@ -27,7 +28,7 @@ class Examples:
     count: int
     tensors: Any = None  # a batch of all rows
     dataset: Any = None
-    steady: Any = None  # the dataset without its random transforms
+    eval_dataset: Any = None  # the dataset without its random transforms
     collate: Callable[[list[Any]], Any] = data.default_collate
     source: str = "dataset"  # Python for a Dataset of these rows, given the user's `dataset`
 
@@ -39,7 +40,7 @@ class Examples:
     def read(self, rows: Ints, training: bool = False) -> Any:
         """A batch, as the user's own loader would give it."""
         if self.tensors is None:
-            return self.collate(_items(self.dataset if training else self.steady, rows))
+            return self.collate(_items(self.dataset if training else self.eval_dataset, rows))
         index = torch.from_numpy(rows)
         return tree_map(lambda each: each.index_select(0, index.to(each.device)), self.tensors)
 
@@ -59,18 +60,22 @@ class Examples:
 
 
 def as_examples(
-    given: Any, what: str, dtype: torch.dtype, collate: Any = None, steady: Any = None
+    given: Any, what: str, dtype: torch.dtype, collate: Any = None, eval_dataset: Any = None
 ) -> Examples:
     """`what` is the argument's name. NumPy's floats take the model's `dtype`."""
     if isinstance(given, data.DataLoader):
-        behind = _behind(given, what)
+        dataset = _dataset_of(given, what)
         source = "dataset.dataset"
-        if behind is not given.dataset:
+        if dataset is not given.dataset:
             source = f"torch.utils.data.Subset({source}, dataset.sampler.indices)"
-        examples = as_examples(behind, what, dtype, collate or given.collate_fn, steady)
+        examples = as_examples(dataset, what, dtype, collate or given.collate_fn, eval_dataset)
         return replace(examples, source=source)
     collate = collate or data.default_collate
-    if type(given) is data.TensorDataset and collate is data.default_collate and steady is None:
+    if (
+        type(given) is data.TensorDataset
+        and collate is data.default_collate
+        and eval_dataset is None
+    ):
         return replace(_from_columns(given.tensors, what, dtype), source="dataset")
     if _is_columns(given):
         return _from_columns(given, what, dtype)
@@ -84,16 +89,18 @@ def as_examples(
         )
     if not len(given):
         raise InputError(f"`{what}` has no rows.")
-    if isinstance(steady, data.DataLoader):
-        steady = _behind(steady, "eval_dataset")
-    if steady is not None and len(steady) != len(given):
+    if isinstance(eval_dataset, data.DataLoader):
+        eval_dataset = _dataset_of(eval_dataset, "eval_dataset")
+    if eval_dataset is not None and len(eval_dataset) != len(given):
         raise InputError(
             f"`eval_dataset` must hold the same rows as `dataset`, in the same order; it has "
-            f"{len(steady):,} and not {len(given):,}."
+            f"{len(eval_dataset):,} and not {len(given):,}."
         )
-    examples = Examples(len(given), None, given, given if steady is None else steady, collate)
-    _check_steady(examples, what if steady is None else "eval_dataset")
-    return examples if steady is not None or examples.collates else _held(examples)
+    examples = Examples(
+        len(given), None, given, given if eval_dataset is None else eval_dataset, collate
+    )
+    _check_repeatable(examples, what if eval_dataset is None else "eval_dataset")
+    return examples if eval_dataset is not None or examples.collates else _held(examples)
 
 
 def _is_columns(given: Any) -> bool:
@@ -136,19 +143,21 @@ def _source(given: Any, tensors: Any, path: str = "dataset") -> str:
     if isinstance(given, Tensor):
         return path
     if isinstance(tensors, Tensor):
-        return f"torch.tensor({path}{'.values' * hasattr(given, 'values')}, dtype={tensors.dtype})"
+        values = f"{path}.values" if hasattr(given, "values") else path
+        return f"torch.tensor({values}, dtype={tensors.dtype})"
     keys = list(given) if isinstance(given, Mapping) else range(len(given))
     parts = {key: _source(given[key], tensors[key], f"{path}[{key!r}]") for key in keys}
     is_plain = all(isinstance(given[key], Tensor) for key in keys)
     if isinstance(given, Mapping):
-        listed = path if is_plain else f"{{{', '.join(f'{k!r}: {v}' for k, v in parts.items())}}}"
+        entries = ", ".join(f"{key!r}: {part}" for key, part in parts.items())
+        listed = path if is_plain else f"{{{entries}}}"
         return f"torch.utils.data.StackDataset(**{listed})"
     if is_plain:
         return f"torch.utils.data.TensorDataset(*{path})"
     return f"torch.utils.data.StackDataset({', '.join(parts.values())})"
 
 
-def _behind(loader: Any, what: str) -> Any:
+def _dataset_of(loader: Any, what: str) -> Any:
     sampler, usual = getattr(loader.batch_sampler, "sampler", None), loader.dataset
     if isinstance(sampler, data.SubsetRandomSampler):
         return data.Subset(usual, list(map(int, sampler.indices)))
@@ -182,7 +191,7 @@ def _items(dataset: Any, rows: Ints) -> list[Any]:
     return [dataset[row] for row in rows.tolist()]
 
 
-def _check_steady(examples: Examples, what: str) -> None:
+def _check_repeatable(examples: Examples, what: str) -> None:
     rows = spaced(np.arange(examples.count), _READ_TWICE)
     try:
         first = tree_map_only(Tensor, torch.clone, examples.read(rows))
@@ -191,8 +200,7 @@ def _check_steady(examples: Examples, what: str) -> None:
             f"The rows of `{what}` cannot be batched: {error}. If they differ in length, pass "
             "the collate_fn that your loader uses."
         ) from error
-    pairs = zip(*map(_tensors_in, (first, examples.read(rows))), strict=False)
-    if any(a.shape != b.shape or not torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs):
+    if not all(map(are_equal, _tensors_in(first), _tensors_in(examples.read(rows)))):
         way_out = (
             "Pass the same rows without the random transform as eval_dataset=, to score on."
             if what == "dataset"
@@ -213,8 +221,7 @@ def _held(examples: Examples) -> Examples:
 
 
 def _tensors_in(batch: Any) -> list[Tensor]:
-    leaves = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    return tensor_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
 
 
 def _bytes(batch: Any) -> int:

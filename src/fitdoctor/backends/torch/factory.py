@@ -13,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils._pytree import tree_leaves
 
 from fitdoctor.backends.torch import schedules
+from fitdoctor.backends.torch.optimizers import held_by
 from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.core.errors import InputError
 
@@ -22,6 +23,7 @@ _WEIGHT_HOOKS = {
     "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
 }
 
+_OPTIMISER_EXAMPLE = "For example: lambda parameters: torch.optim.SGD(parameters, lr=0.1)."
 _WAYS_OUT = (
     "Pass a function that builds a fresh model, such as `lambda: Net()`; it may load pretrained "
     "weights. Or pass valid=, with rows that the model has never seen."
@@ -109,9 +111,10 @@ class Factory:
         """The factory's own values for those of the named arguments that have one."""
         try:
             signature = inspect.Signature() if self.is_built else inspect.signature(self._make)
-            given = signature.bind_partial(**dict.fromkeys(names)).signature.parameters
+            signature.bind_partial(**dict.fromkeys(names))
         except TypeError as error:
             raise InputError(f"`capacity` must name the factory's arguments: {error}.") from error
+        given = signature.parameters
         return {name: given[name].default for name in names if name in given}
 
     @property
@@ -144,15 +147,10 @@ class Factory:
             made, self._takes_model = self._make_optimizer(model), True
         if any(isinstance(part, LRScheduler) for part in tree_leaves(made)):
             raise _hidden_schedule()
-        held = set(map(id, model.parameters()))
-        if not isinstance(made, torch.optim.Optimizer) or not all(
-            id(weight) in held for group in made.param_groups for weight in group["params"]
-        ):
+        own = set(map(id, model.parameters()))
+        if not isinstance(made, torch.optim.Optimizer) or not held_by(made) <= own:
             raise InputError(
                 "make_optimizer must return one optimiser, of the parameters or the model that it "
                 f"is given. {_OPTIMISER_EXAMPLE}"
             )
         return made
-
-
-_OPTIMISER_EXAMPLE = "For example: lambda parameters: torch.optim.SGD(parameters, lr=0.1)."

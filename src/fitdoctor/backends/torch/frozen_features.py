@@ -5,12 +5,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from fitdoctor.backends.torch.batches import Batch, logits_of
+from fitdoctor.backends.torch.batches import Batch, logits_of, tensor_leaves
 from fitdoctor.backends.torch.objective import FAILURES
 from fitdoctor.backends.torch.user_model import UserModel, row_bytes
 from fitdoctor.core.pausing import pause
@@ -42,11 +41,10 @@ class FrozenFeatures(NamedTuple):
         def forward(name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
             if min(found, default=-1) < 0:
                 return original(*args, **kwargs)
-            (tensors, shape), is_last = self.outputs[name], name == [*self.outputs][-1]
-            parts = [
-                t[found] if is_last else t.new_zeros(len(found), *t.shape[1:]) for t in tensors
-            ]
-            return tree_unflatten(parts, shape)
+            tensors, shape = self.outputs[name]
+            if name == next(reversed(self.outputs)):
+                return tree_unflatten([t[found] for t in tensors], shape)
+            return tree_unflatten([t.new_zeros(len(found), *t.shape[1:]) for t in tensors], shape)
 
         model.register_forward_pre_hook(look_up, with_kwargs=True)
         for name in self.outputs:
@@ -56,7 +54,7 @@ class FrozenFeatures(NamedTuple):
 
 def frozen_features(user: UserModel, model: nn.Module, other: nn.Module) -> FrozenFeatures | None:
     """Of `model`, if they give `other`, from another seed, the outputs that it trains on."""
-    names, sets = _frozen_parts(model), list(filter(None, (user.examples, user.valid)))
+    names, sets = _frozen_parts(model), user.row_sets
     layers = [layer for name in names for layer in model.get_submodule(name).modules()]
     weights = [w for x in layers if not isinstance(x, nn.Embedding) for w in x.parameters(False)]
     if sum(map(torch.numel, weights)) < _FEWEST_WEIGHTS or any(s.tensors is None for s in sets):
@@ -67,8 +65,7 @@ def frozen_features(user: UserModel, model: nn.Module, other: nn.Module) -> Froz
         last = [*trial.outputs.values()][-1].tensors
         is_light = count * sum(each[0].nbytes for each in last) <= _MOST_BYTES
         if is_light and _is_same(trial, other, user.read(model, user.probe_rows[::2])):
-            parts = np.split(np.arange(count), [user.examples.count])
-            chunks = [c for rows in parts if len(rows) for c in user.chunks(rows)]
+            chunks = [chunk for rows in user.row_numbers for chunk in user.chunks(rows)]
             return _computed(model, names, (user.read(model, chunk) for chunk in chunks))
     return None
 
@@ -84,7 +81,7 @@ def _frozen_parts(module: nn.Module, name: str = "") -> list[str]:
 
 
 def _keys(inputs: Any) -> list[int]:
-    tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor) and leaf.ndim]
+    tensors = [tensor for tensor in tensor_leaves(inputs) if tensor.ndim]
     return [hash(row.tobytes()) for row in row_bytes(tensors, len(tensors[0]))]
 
 
@@ -103,9 +100,10 @@ def _computed(model: nn.Module, names: list[str], batches: Any) -> FrozenFeature
             )
         for batch in batches:
             pause()
-            keys += _keys(batch[:2])
+            keys += _keys(batch.input_tensors)
             copy.deepcopy(batch).through(model.eval())
-            stored.append(seen[last := [*seen][-1]].tensors)
+            last = next(reversed(seen))
+            stored.append(seen[last].tensors)
     outputs = {k: v._replace(tensors=[t[:0].clone() for t in v.tensors]) for k, v in seen.items()}
     outputs[last] = seen[last]._replace(tensors=list(map(torch.cat, zip(*stored, strict=True))))
     return FrozenFeatures(outputs, {key: row for row, key in enumerate(keys)})

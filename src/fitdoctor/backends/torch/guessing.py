@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from fitdoctor.backends.torch.batches import Loss, for_loss
+from fitdoctor.backends.torch.batches import Loss, for_loss, logits_of, with_logits
 from fitdoctor.backends.torch.objective import FAILURES, Objective
 from fitdoctor.core.arrays import Floats
 from fitdoctor.core.errors import InputError
@@ -46,7 +46,7 @@ def best_shares(objective: Objective, y: Floats) -> Floats:
 
 
 def best_guess(loss: Loss, outputs: list[Any], targets: list[Any]) -> Guess:
-    """From an untrained model's outputs on the first few batches. It is the last resort itself."""
+    """From an untrained model's outputs on the first few batches. It may keep them as they are."""
     loss, outputs, targets = on_cpu(loss), on_cpu(outputs), on_cpu(targets)
     errors: dict[Guess, float] = {}
     for guess in [lambda same: same, *_constants(outputs[0], targets)]:
@@ -60,7 +60,7 @@ def best_guess(loss: Loss, outputs: list[Any], targets: list[Any]) -> Guess:
 
 def _constants(output: Any, targets: list[Any]) -> list[Guess]:
     """Mean targets and class shares, in each form that a loss may want. Some will not fit it."""
-    values = getattr(output, "logits", output)
+    values = logits_of(output)
     if not isinstance(values, Tensor) or not all(isinstance(each, Tensor) for each in targets):
         return []
     flat = torch.cat([each.flatten() for each in targets])
@@ -78,9 +78,8 @@ def _constants(output: Any, targets: list[Any]) -> list[Guess]:
 
     def filling(constant: Tensor) -> Guess:
         def guess(output: Any) -> Any:
-            like = getattr(output, "logits", output)
-            filled = constant.to(like).expand_as(like).contiguous()
-            return filled if isinstance(output, Tensor) else type(output)(logits=filled)
+            like = logits_of(output)
+            return with_logits(output, constant.to(like).expand_as(like).contiguous())
 
         return guess
 

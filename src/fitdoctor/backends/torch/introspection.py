@@ -4,13 +4,14 @@ import copy
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.utils.parametrize import is_parametrized
 
-from fitdoctor.backends.torch.batches import Batch
+from fitdoctor.backends.torch.batches import Batch, logits_of
 from fitdoctor.backends.torch.plain import scale_logits
 
 _WEIGHTED = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -35,18 +36,21 @@ class Structure:
     has_frozen: bool
 
 
+class _Call(NamedTuple):
+    layer: nn.Module
+    output: Tensor | None
+    has_one_input: bool
+
+
 def introspect(model: nn.Module, batch: Batch) -> Structure:
     """`model` is left in evaluation mode."""
-    calls: list[tuple[nn.Module, Tensor | None, bool]] = []
-
+    calls: list[_Call] = []
     squashed: list[tuple[nn.Module, nn.Module]] = []
 
     def note(layer: nn.Module, inputs: Any, output: Any) -> None:
-        before, values = calls[-1][:2] if calls else (None, None)
-        is_pair = isinstance(before, _WEIGHTED) and isinstance(layer, _WEIGHTED) and inputs
-        if before and is_pair and values is not None and _is_squashed(values, inputs[0]):
-            squashed.append((before, layer))
-        calls.append((layer, output if isinstance(output, Tensor) else None, len(inputs) == 1))
+        if calls and inputs and _is_squashed(calls[-1], layer, inputs[0]):
+            squashed.append((calls[-1].layer, layer))
+        calls.append(_Call(layer, output if isinstance(output, Tensor) else None, len(inputs) == 1))
 
     leaves = [x for x in model.modules() if is_parametrized(x) or not any(x.children())]
     hooks = [layer.register_forward_hook(note) for layer in leaves]
@@ -56,13 +60,12 @@ def introspect(model: nn.Module, batch: Batch) -> Structure:
         hook.remove()
 
     names = {layer: name for name, layer in model.named_modules()}
-    learning = [
-        place for place, (layer, *_) in enumerate(calls) if any(True for _ in layer.parameters())
-    ]
+    learning = [at for at, call in enumerate(calls) if list(call.layer.parameters())]
     first, last = (learning[0], learning[-1]) if learning else (0, 0)
 
     def among(kinds: Any, start: int = 0, end: int | None = None) -> list[nn.Module]:
-        return list(dict.fromkeys(c[0] for c in calls[start:end] if isinstance(c[0], kinds)))
+        layers = dict.fromkeys(call.layer for call in calls[start:end])
+        return [layer for layer in layers if isinstance(layer, kinds)]
 
     def named(layers: list[nn.Module]) -> list[str]:
         return [names[layer] for layer in layers]
@@ -71,40 +74,41 @@ def introspect(model: nn.Module, batch: Batch) -> Structure:
     # A weight-normed layer computes its weight, and the repairs would spoil the parts.
     weighted = [x for x in trainable if "weight" in x._parameters]
     early = [x for x in trainable[:-1] if x in weighted]
-    flat = {layer for layer, out, _ in calls if out is not None and out.ndim == 2}
-    positional = {layer for layer, _, is_positional in calls if is_positional}
+    outputs = [(call.layer, call.output) for call in calls if call.output is not None]
+    flat = {layer for layer, values in outputs if values.ndim == 2}
+    positional = {call.layer for call in calls if call.has_one_input}
     entries = among(nn.Linear, first + 1) or among(_WEIGHTED, first + 1)
     inner = set(among(_SQUASHING, 0, last)) - {*among(_SQUASHING, last), *among(nn.ReLU6)}
-    head, once = named(among(nn.Linear, last)), Counter(layer for layer, *_ in calls)
+    head, times = named(among(nn.Linear, last)), Counter(call.layer for call in calls)
     return Structure(
-        {
-            name: layer.p
-            for layer, name in names.items()
-            if isinstance(layer, nn.modules.dropout._DropoutNd)
-        },
-        named([layer for layer in entries if layer in positional]),
-        named(weighted),
-        named([x for x in early if x in flat or not isinstance(x, nn.Linear)]),
-        [name for name, layer in model.named_modules(remove_duplicate=False) if layer in inner],
-        [(names[a], names[b]) for a, b in squashed if once[a] == once[b] == 1],
-        head[0] if head and _gives_logits(model, head[0], batch, output) else None,
-        sum(out.numel() for _, out, _ in calls if out is not None),
-        bool(among(nn.modules.conv._ConvNd)),
-        len(calls),
-        named(list(dict.fromkeys(calls[place][0] for place in learning))),
-        not all(weight.requires_grad for weight in model.parameters()),
+        dropouts={name: x.p for x, name in names.items() if isinstance(x, _DropoutNd)},
+        entries=named([layer for layer in entries if layer in positional]),
+        weighted=named(weighted),
+        hidden=named([x for x in early if x in flat or not isinstance(x, nn.Linear)]),
+        squashing=[name for name, x in model.named_modules(remove_duplicate=False) if x in inner],
+        squashed=[(names[a], names[b]) for a, b in squashed if times[a] == times[b] == 1],
+        head=head[0] if head and _gives_logits(model, head[0], batch, output) else None,
+        activations=sum(values.numel() for _, values in outputs),
+        convolves=bool(among(nn.modules.conv._ConvNd)),
+        calls=len(calls),
+        order=named(list(dict.fromkeys(calls[at].layer for at in learning))),
+        has_frozen=not all(weight.requires_grad for weight in model.parameters()),
     )
 
 
-def _is_squashed(before: Tensor, after: Tensor) -> bool:
-    return torch.equal(before.sigmoid(), after) or torch.equal(before.tanh(), after)
+def _is_squashed(before: _Call, layer: nn.Module, values: Tensor) -> bool:
+    """Whether the `values` that a layer gets are the sigmoid or the tanh of the call before."""
+    is_pair = isinstance(before.layer, _WEIGHTED) and isinstance(layer, _WEIGHTED)
+    if not is_pair or before.output is None:
+        return False
+    return torch.equal(before.output.sigmoid(), values) or torch.equal(before.output.tanh(), values)
 
 
 def _gives_logits(model: nn.Module, head: str, batch: Batch, output: Any) -> bool:
     """Whether doubling the layer doubles the logits, and changes nothing else."""
 
     def logits(output: Any) -> Tensor:
-        values = getattr(output, "logits", output).cpu().double()
+        values = logits_of(output).cpu().double()
         return values if values.ndim == 1 or values.shape[1] == 1 else values - values[:, :1]
 
     scale_logits(model, head, 2)

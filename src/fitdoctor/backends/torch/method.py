@@ -24,8 +24,6 @@ _BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION = 20, 12  # with gradients, moments and
 
 
 class Method(NamedTuple):
-    """How models of one architecture are trained."""
-
     why_alone: str | None  # None if they can be stacked
     rules: dict[str, UpdateRule]
     channels_last: bool

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fitdoctor.backends.torch.augmenting import inputs_of
 from fitdoctor.backends.torch.user_model import UserModel
 from fitdoctor.core.dataset import Dataset
 
@@ -20,11 +19,11 @@ _MOST_LEVELS, _MOST_CATEGORIES = 1000, 8
 
 def as_numbers(user: UserModel, model: nn.Module, data: Dataset) -> tuple[Dataset, bool] | None:
     """`data` with the model's inputs as its columns, and whether those are only a summary."""
-    sets = list(filter(None, (user.examples, user.valid)))
+    sets = user.row_sets
     most = min(_MOST_COLUMNS, _MOST_CELLS // len(data))
     is_ragged, chunks, is_whole = any(each.collates for each in sets), [], True
     for rows, given in (chunk for each in sets for chunk in each.chunks()):
-        inputs = [x.cpu() for x in inputs_of(user.batch(given, model)) if x.shape[:1] == (rows,)]
+        inputs = [x.cpu() for x in user.batch(given, model).input_tensors if x.shape[:1] == (rows,)]
         parts = [x.reshape(rows, -1) if _fits(x, most, is_ragged) else _summary(x) for x in inputs]
         if not parts or any(x.is_complex() for x in parts):
             return None
@@ -62,6 +61,5 @@ def _summary(values: Tensor) -> Tensor:
         side = max(1, math.isqrt(_SUMMARY_COLUMNS // values.shape[1]))
         return functional.adaptive_avg_pool2d(values.float(), side).flatten(1)
     steps = values.float().reshape(len(values), values.shape[1], -1).transpose(1, 2)
-    return functional.adaptive_avg_pool1d(
-        steps, max(1, _SUMMARY_COLUMNS // steps.shape[1])
-    ).flatten(1)
+    stretches = max(1, _SUMMARY_COLUMNS // steps.shape[1])
+    return functional.adaptive_avg_pool1d(steps, stretches).flatten(1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from fitdoctor.backends.torch.batches import Loss, for_loss, logits_of
+from fitdoctor.backends.torch.batches import Loss, for_loss, logits_of, with_logits
 from fitdoctor.backends.torch.engine.plan import sole_use
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import is_counted
@@ -74,7 +74,7 @@ class Objective:
         values = values.diff() if self.kind == "logit" and values.shape[1] == 2 else values
         values = values.to(like).reshape(-1, *like.shape[1:])
         target = torch.tensor(y).to(target).reshape(-1, *target.shape[1:])
-        return values if like is output else type(output)(logits=values), target
+        return with_logits(output, values), target
 
     def predictions(self, output: Any, target: Any, weights: Floats, by_row: bool = True) -> Floats:
         """For one batch of rows with these weights. Without `by_row`, only their mean is right."""

@@ -8,9 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import register_pytree_node, tree_leaves
+from torch.utils._pytree import register_pytree_node
 
-from fitdoctor.backends.torch.batches import TARGET_KEYS, Batch, Loss, as_batch, logits_of
+from fitdoctor.backends.torch.batches import (
+    TARGET_KEYS,
+    Batch,
+    Loss,
+    as_batch,
+    logits_of,
+    tensor_leaves,
+)
 from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.core.errors import InputError
 
@@ -79,7 +86,7 @@ def with_targets(given: Any, model: nn.Module) -> OwnLossBatch:
             inputs, keywords = [], {**parts[0], name: plain.target}
     else:
         inputs, keywords = parts, {}
-    tensors = [x for x in tree_leaves((inputs, keywords)) if isinstance(x, Tensor) and x.ndim]
+    tensors = [tensor for tensor in tensor_leaves((inputs, keywords)) if tensor.ndim]
     return OwnLossBatch(tuple(inputs), keywords, tensors[-1])
 
 
@@ -100,7 +107,9 @@ def usual_loss(model: nn.Module, batches: list[Any]) -> Loss | None:
         with suppress(Exception):  # Without its targets, a user's model may fail in any way.
             plain = [as_batch(given, model) for given in batches]
             pairs = [(logits_of(outputs(batch)), batch.target) for batch in plain]
-            if loss is not _USUAL[0] and any(a.shape != b.shape for a, b in pairs):
+            if not isinstance(loss, nn.CrossEntropyLoss) and any(
+                a.shape != b.shape for a, b in pairs
+            ):
                 continue
             values = [float(loss(*pair)) for pair in pairs]
             if all(abs(a - b) <= 1e-6 * abs(b) for a, b in zip(values, own, strict=True)):

@@ -8,19 +8,18 @@ from typing import Any, NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from fitdoctor.backends.torch import stacking
-from fitdoctor.backends.torch.augmenting import inputs_of
-from fitdoctor.backends.torch.batches import Batch, Loss
+from fitdoctor.backends.torch.batches import Batch, Loss, tensor_leaves
 from fitdoctor.backends.torch.engine.fused import Perceptron, train_fused
-from fitdoctor.backends.torch.engine.plan import StepBlock, Strengths, TrainingPlan, UpdateRule
+from fitdoctor.backends.torch.engine.plan import Strengths, TrainingPlan, UpdateRule
 from fitdoctor.core.recipe import Activation
 
 _MOST_WEIGHTS = 1_000_000  # a larger network leaves the core's cache
 _LETTERS = {"linear": "L", "dropout": "D", "log_softmax": "S"}
 _LETTERS |= dict.fromkeys(get_args(Activation), "A")
 _LETTERS |= dict.fromkeys(["flatten", "view", "reshape", "squeeze", "contiguous", "float"], "R")
+# Linear layers with an activation and perhaps dropout between them, and reshaping at either end.
 _CHAIN = re.compile("R*L(AD?L)*S?R*")
 _HARMLESS = {"size", "dim", "numel", "len", "get"}  # they read no values
 
@@ -39,7 +38,7 @@ class _Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").strip("_")
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = tensor_leaves((args, kwargs))
         if isinstance(result, Tensor) or (tensors and name not in _HARMLESS):
             self.operations.append(_Operation(name, tensors, kwargs or {}, result))
         return result
@@ -53,10 +52,10 @@ def as_perceptron(
     rules: dict[str, UpdateRule],
 ) -> Perceptron | None:
     """Only if its operations say so, and a trial step on the kernel gives PyTorch's gradients."""
-    model, inputs = make().train(), inputs_of(batch)
+    model, inputs = make().train(), batch.input_tensors
     weights = dict(model.named_parameters())
     kinds = {(each.dtype, each.device.type) for each in [*inputs, *weights.values()]}
-    is_light = stacking.size_of(model) <= _MOST_WEIGHTS and not any(True for _ in model.buffers())
+    is_light = stacking.size_of(model) <= _MOST_WEIGHTS and not list(model.buffers())
     if not is_light or kinds != {(torch.float32, "cpu")} or weights.keys() != rules.keys():
         return None
     if len(inputs) != 1 or not (chain := _chain(model, copy.deepcopy(batch))):
@@ -66,15 +65,14 @@ def as_perceptron(
     layers = [parts[0].rpartition(".")[0] for parts in used]
     if sorted(name for parts in used for name in parts) != sorted(weights):
         return None
-    if any(len(parts) != 2 for parts in used) or not all(
-        isinstance(model.get_submodule(layer), nn.Linear) for layer in layers
-    ):
+    are_linear = all(isinstance(model.get_submodule(layer), nn.Linear) for layer in layers)
+    if not are_linear or any(len(parts) != 2 for parts in used):
         return None
     activations: list[Any] = [op.name for op in chain if _LETTERS[op.name] == "A"] or ["relu"]
     weight_rule, bias_rule = (rules[name] for name in used[0])
     is_alike = all([rules[name] for name in parts] == [weight_rule, bias_rule] for parts in used)
     is_alike &= bias_rule._replace(l2=weight_rule.l2, decay=weight_rule.decay) == weight_rule
-    if not is_alike or (weight_rule.pace, weight_rule.eps) != (1, 1e-8):
+    if not is_alike or (weight_rule.rate_ratio, weight_rule.eps) != (1, 1e-8):
         return None
     if len({*activations}) > 1 or (dropouts := _dropouts(model, chain)) is None:
         return None
@@ -84,7 +82,7 @@ def as_perceptron(
 
 def _chain(model: nn.Module, batch: Batch) -> list[_Operation]:
     """Empty unless each operation is a known one, and takes the result of the one before."""
-    before, [current] = stacking.hidden_state(model), inputs_of(batch)
+    before, [current] = stacking.hidden_state(model), batch.input_tensors
     with _Tracer() as tracer:
         output = batch.through(model)
     for name, tensors, kwargs, result in tracer.operations:
@@ -116,10 +114,7 @@ def _reproduces(
 ) -> bool:
     ours, theirs = make(), make()
     stacking.switch_off_dropout(theirs)
-    one, rule = torch.ones(1, dtype=torch.float64), UpdateRule(adam=False, momentum=0.0)
-    plan = TrainingPlan(
-        ours, iter([StepBlock(batch, one, 0 * one, one.long())]), iter([1]), Strengths()
-    )
-    descent = network._replace(weight_rule=rule, bias_rule=rule)
+    plan = TrainingPlan(ours, iter([stacking.one_step(batch, rate=1)]), iter([1]), Strengths())
+    descent = network._replace(weight_rule=stacking.PLAIN_DESCENT, bias_rule=stacking.PLAIN_DESCENT)
     train_fused(plan, descent, [0.0] * len(network.dropouts), len(batch.target))
     return stacking.has_descended(ours, theirs, stacking.gradients(theirs, batch, loss), 1e-4)

@@ -61,7 +61,7 @@ def recognise(loss: Loss, user: UserModel) -> tuple[Objective, Dataset]:
         _check_labels(forms[0], data.y)
     if user.owns_loss:  # To weigh each row would take a pass of the model for each.
         return unknown, data
-    parts = [part for part in np.split(np.arange(len(data)), [count]) if len(part)]
+    parts = user.row_numbers
     weights = np.concatenate([row_weights(unknown, read, part, user.at_once) for part in parts])
     # A row that is left out may hold any target, such as -100, so it borrows one.
     y = np.where(is_counted(weights), data.y, data.y[weights.argmax()])
@@ -103,11 +103,11 @@ def _forms(unknown: Objective, like: Scored, rows: int) -> Iterator[Objective]:
 
 def _is_distance(loss: Loss, values: Tensor, like: Scored) -> bool:
     """Whether the loss is zero where the output is the target, as Huber's and a quantile's are."""
+    output, target = like
     with suppress(*FAILURES):
-        exact = like[1].reshape(values.shape).to(values)
-        return like[1].unique().numel() > 2 and float(loss(exact, like[1])) <= 1e-6 * float(
-            loss(*like)
-        )
+        exact = target.reshape(values.shape).to(values)
+        if target.unique().numel() > 2:
+            return float(loss(exact, target)) <= 1e-6 * float(loss(output, target))
     return False
 
 

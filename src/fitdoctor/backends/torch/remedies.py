@@ -58,7 +58,8 @@ def _fewer_epochs(space: RemedySpace) -> Races:
 
 def _dropout(space: RemedySpace) -> Races:
     own, usual = space.traits.dropout, (0.2,) if space.traits.is_pretrained else (0.5, 0.2)
-    return [[{"dropout": rate} for rate in usual if rate != own]] + [[{"dropout": 0.0}]] * bool(own)
+    others: list[Change] = [{"dropout": rate} for rate in usual if rate != own]
+    return [others, [{"dropout": 0.0}]] if own else [others]
 
 
 def _augmentation(space: RemedySpace) -> Races:
@@ -95,33 +96,47 @@ def _fine_tunes(space: RemedySpace) -> bool:
 REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
     Implementation(
         "capacity",
-        lambda p: [[{name: value} for value in values] for name, values in p.sizes.items()],
-        lambda p: None if p.sizes else "No argument of the factory was named with capacity=.",
-    ): lambda p: not p.traits.is_script,
+        lambda space: [[{name: value} for value in values] for name, values in space.sizes.items()],
+        lambda space: (
+            None if space.sizes else "No argument of the factory was named with capacity=."
+        ),
+    ): lambda space: not space.traits.is_script,
     Implementation(
         "longer-training",
-        lambda p: [[{"epochs": LONGEST * p.baseline.epochs}]],
+        lambda space: [[{"epochs": LONGEST * space.baseline.epochs}]],
         detail="Nothing but the number of epochs is changed.",
     ): _always,
-    Implementation("higher-rate", lambda p: _rate(p, FASTER)): _always,
-    Implementation("lower-rate", lambda p: _rate(p, 1 / FASTER)): _fine_tunes,
-    Implementation("freezing", lambda p: [[{"frozen_share": s} for s in (0.5, 1.0)]]): _fine_tunes,
+    Implementation("higher-rate", lambda space: _rate(space, FASTER)): _always,
+    Implementation("lower-rate", lambda space: _rate(space, 1 / FASTER)): _fine_tunes,
+    Implementation(
+        "freezing", lambda space: [[{"frozen_share": s} for s in (0.5, 1.0)]]
+    ): _fine_tunes,
     Implementation(
         "decay-to-pretrained",
-        lambda p: [[{"anchor_decay": p.decay(p.baseline, shrink)} for shrink in (1, 4)]],
+        lambda space: [
+            [{"anchor_decay": space.decay(space.baseline, shrink)} for shrink in (1, 4)]
+        ],
     ): _fine_tunes,
-    Implementation("weight-decay", lambda p: decays(p, 1, 0.1, 4), detail=DECOUPLED): _always,
+    Implementation(
+        "weight-decay", lambda space: decays(space, 1, 0.1, 4), detail=DECOUPLED
+    ): _always,
     Implementation("fewer-epochs", _fewer_epochs): _stops_by_epochs,
-    Implementation("early-stopping", _set(early_stopping=True)): lambda p: not _stops_by_epochs(p),
+    Implementation("early-stopping", _set(early_stopping=True)): lambda space: (
+        not _stops_by_epochs(space)
+    ),
     Implementation(
         "dropout",
         _dropout,
-        lambda p: "It has no hidden layer to put it in." if p.traits.dropout is None else None,
+        lambda space: (
+            "It has no hidden layer to put it in." if space.traits.dropout is None else None
+        ),
     ): _always,
     Implementation(
         "augmentation",
         _augmentation,
-        lambda p: None if p.alterations() else "No input is made of real numbers of a like size.",
+        lambda space: (
+            None if space.alterations() else "No input is made of real numbers of a like size."
+        ),
         "Images are shifted, mirrored or partly blanked, and any input may get noise.",
     ): _always,
     Implementation("weight-averaging", _set(average=0.5)): _always,
@@ -137,31 +152,31 @@ REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
     ): _always,
     Implementation(
         "l1",
-        lambda p: strengths("l1", p, 0.01 / p.rows**0.5),
+        lambda space: strengths("l1", space, 0.01 / space.rows**0.5),
         _unless("takes_l1", "The proximal step needs SGD, Adam, AdamW, RMSprop or Adagrad."),
     ): _always,
     Implementation(
         "cleaning",
         _set(clean=0.1),
         _unless("has_labels", "The loss is not one of a single class or number for each row."),
-    ): lambda p: not p.traits.picks_rows,
-    Implementation("class-balance", _set(balance=True)): lambda p: p.traits.has_rare_class,
+    ): lambda space: not space.traits.picks_rows,
+    Implementation("class-balance", _set(balance=True)): lambda space: space.traits.has_rare_class,
     Implementation("clear-gradients", _set(clear_gradients=True)): _after("gradients-not-cleared"),
     Implementation("missing-weights", _set(all_weights=True)): _after("not-in-optimizer"),
     Implementation("unfreezing", _set(unfreeze=True, all_weights=True)): _after("frozen-random"),
     Implementation(
-        "schedule", lambda p: [[{"schedule": s}] for s in ("yours, once an epoch", "cosine")]
+        "schedule", lambda space: [[{"schedule": s}] for s in ("yours, once an epoch", "cosine")]
     ): _after("rate-collapsed"),
-    Implementation("shuffling", _set(shuffle=True)): lambda p: not p.baseline.shuffle,
+    Implementation("shuffling", _set(shuffle=True)): lambda space: not space.baseline.shuffle,
     Implementation("standardise-inputs", _set(scale_inputs=True)): (
-        lambda p: p.traits.unscaled_inputs and not p.traits.trains_pretrained
+        lambda space: space.traits.unscaled_inputs and not space.traits.trains_pretrained
     ),
     Implementation("standardise-targets", _set(scale_targets=True)): (
-        lambda p: p.traits.unscaled_targets
+        lambda space: space.traits.unscaled_targets
     ),
     Implementation(
         "activation",
-        lambda p: [[{"relu": True, "reinitialise": p.traits.can_reinitialise}]],
+        lambda space: [[{"relu": True, "reinitialise": space.traits.can_reinitialise}]],
         _unless("squashes", "It has no sigmoid or tanh between its layers."),
     ): _always,
     Implementation(
@@ -176,6 +191,6 @@ REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
         _unless("can_normalise", "It has no hidden layer that batch normalisation can follow."),
     ): _always,
     Implementation(
-        "learning-rate", lambda p: [], detail="Short trainings at several rates chose it."
+        "learning-rate", lambda space: [], detail="Short trainings at several rates chose it."
     ): _always,
 }

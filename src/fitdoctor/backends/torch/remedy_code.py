@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fitdoctor.backends.torch import penalties, plain
-from fitdoctor.backends.torch.augmenting import inputs_of
 from fitdoctor.backends.torch.engine.alone import optimised
 from fitdoctor.backends.torch.settings import ModuleSettings
 from fitdoctor.backends.torch.trainer import ModuleTrainer
@@ -101,7 +100,7 @@ class RemedyCode:
         """`inputs` is the expression for the model's real-valued input."""
         user, settings, features = self.trainer.user, self.settings, self.trainer.features
         if features and features.image and (settings.shift or settings.flip or settings.erase):
-            is_flat = inputs_of(user.read(self.built, user.probe_rows))[features.place].ndim != 4
+            is_flat = user.read(self.built, user.probe_rows).input_tensors[features.place].ndim != 4
             images = f"{inputs}.reshape{(-1, *features.image)}" if is_flat else inputs
             if settings.shift:
                 images = self.call(plain.shift, images, settings.shift)

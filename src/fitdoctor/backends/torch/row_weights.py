@@ -1,5 +1,6 @@
 """Measures how much each row counts in a user's loss: by its class, its tokens or its mask."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,7 +17,7 @@ def row_weights(objective: Objective, read: Read, rows: Ints, at_once: int) -> F
     """Those under which a batch's loss is the mean of its rows' losses; equal if none are."""
     # Shuffled, since a batch of sorted rows may hold one class alone.
     order = np.random.default_rng(0).permutation(len(rows))
-    batches = np.array_split(order, -(-len(rows) // at_once))
+    batches = np.array_split(order, math.ceil(len(rows) / at_once))
     losses, wholes, equal = np.empty(len(rows)), [], np.ones(len(rows))
     try:
         for batch in batches:

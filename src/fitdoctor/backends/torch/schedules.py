@@ -10,6 +10,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from fitdoctor.backends.torch.optimizers import momentum_of, options_of
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.errors import InputError
 
@@ -29,13 +30,11 @@ class RateTable(NamedTuple):
     def is_plain(self, optimizer: Optimizer) -> bool:
         """Whether it only multiplies all the optimiser's rates by one factor."""
         groups = optimizer.param_groups
-        paces = np.array([float(group["lr"] / groups[0]["lr"]) for group in groups])
-        is_even = np.allclose(self.rates, self.rates[:, :1] * paces[: self.rates.shape[1]], atol=0)
+        rate_ratios = np.array([float(group["lr"] / groups[0]["lr"]) for group in groups])
+        is_even = np.allclose(
+            self.rates, self.rates[:, :1] * rate_ratios[: self.rates.shape[1]], atol=0
+        )
         return bool(is_even and (self.momenta == momentum_of(groups[0])).all())
-
-
-def momentum_of(group: dict[str, Any]) -> float:
-    return float(group["betas"][0] if "betas" in group else group.get("momentum", 0))
 
 
 class UserSchedule(ABC):
@@ -115,8 +114,5 @@ def made_schedule(make: Any, interval: str, optimizer: Optimizer) -> MadeSchedul
         raise InputError(f"make_scheduler must be a function. {EXAMPLE}")
     if interval not in ("step", "epoch"):
         raise InputError(f'scheduler_interval must be "step" or "epoch"; got {interval!r}.')
-    groups = [
-        {key: value for key, value in group.items() if key not in ("params", "param_names")}
-        for group in optimizer.param_groups
-    ]
+    groups = [options_of(group) for group in optimizer.param_groups]
     return MadeSchedule(make, interval, groups, optimizer.defaults)

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.optim import LBFGS
 
 from fitdoctor.backends.torch import plain
-from fitdoctor.backends.torch.augmenting import inputs_of
 from fitdoctor.backends.torch.batches import Batch, as_batch, for_loss, target_key
 from fitdoctor.backends.torch.engine.order import SHUFFLED
 from fitdoctor.backends.torch.own_loss import loss_in
@@ -164,7 +163,7 @@ class Snippet:
             yield "for *inputs, target in loader:"
         yield from self._moved("inputs, target")
         if features := self.trainer.features:
-            yield from self.code.augmentation(_path_to(inputs_of(batch)[features.place], inputs))
+            yield from self.code.augmentation(_path_to(batch.input_tensors[features.place], inputs))
         forward, logits = f"output = model({_unpacked(inputs, batch)})", "output"
         output = user.read(model, user.probe_rows).through(model)
         if for_loss(output, self.trainer.objective.loss) is not output:
@@ -190,7 +189,7 @@ class Snippet:
         yield "for batch in loader:"
         yield from self._moved("batch")
         if features := self.trainer.features:
-            yield from self.code.augmentation(spelled(inputs_of(batch)[features.place]))
+            yield from self.code.augmentation(spelled(batch.input_tensors[features.place]))
         arguments = [spelled(part) for part in batch.inputs]
         arguments += [f"{name}={spelled(part)}" for name, part in batch.keywords.items()]
         _, path = loss_in(Batch(*user.read(model, user.probe_rows)).through(model))

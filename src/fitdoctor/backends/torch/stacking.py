@@ -27,7 +27,7 @@ from fitdoctor.backends.torch.introspection import Structure
 # Stacking saves the interpreter's time. Past these sizes a CPU spends its time on arithmetic.
 _MOST_WEIGHTS, _MOST_ACTIVATIONS = 100_000, 200_000
 _IDLE_STEPS = 3  # at a rate of zero, by which time any device has recorded its step
-_PLAIN_DESCENT = UpdateRule(adam=False, momentum=0.0)
+PLAIN_DESCENT = UpdateRule(adam=False, momentum=0.0)
 _REGISTERED = "_parameters", "_buffers"
 _HOOKS = [f"_{way}_{when}hooks" for way in ("forward", "backward") for when in ("", "pre_")]
 _HOOKS += ["_post_accumulate_grad_hooks"]
@@ -102,10 +102,8 @@ def why_unstackable(
                 gradients(model, other, loss)
             # In every pass, since a first one may import a library that draws some.
             expected, draws = zip(*(_watched(model, batch, loss) for model in alone), strict=True)
-            zero = torch.zeros(1, dtype=torch.float64)
-            blocks = [StepBlock(other, zero, zero, zero.long())] * _IDLE_STEPS
-            blocks.append(StepBlock(batch, zero + 1, zero, zero.long()))
-            rules = dict.fromkeys(expected[0], _PLAIN_DESCENT)
+            blocks = [one_step(other, rate=0)] * _IDLE_STEPS + [one_step(batch, rate=1)]
+            rules = dict.fromkeys(expected[0], PLAIN_DESCENT)
             plans = [
                 TrainingPlan(m, iter(blocks), iter([len(blocks)]), Strengths(), rules)
                 for m in models
@@ -125,6 +123,11 @@ def why_unstackable(
             if not torch.allclose(ours, theirs, tolerance, tolerance, equal_nan=True):
                 return "stacking changes its buffers"
     return None
+
+
+def one_step(batch: Batch, rate: float) -> StepBlock:
+    zero = torch.zeros(1, dtype=torch.float64)
+    return StepBlock(batch, zero + rate, zero, zero.long())
 
 
 def switch_off_dropout(model: nn.Module) -> None:

@@ -134,7 +134,7 @@ class ModuleTraining:
         trainer, settings = self._trainer, self.job.settings
         if settings.balance:
             return BalancedOrder(trainer.data.y)
-        return SHUFFLED if settings.shuffle > trainer.baseline.shuffle else trainer.user.order
+        return SHUFFLED if settings.shuffle and not trainer.baseline.shuffle else trainer.user.order
 
     def _draw(self, rows: Ints, steps: int) -> tuple[Batch, Tensor]:
         batch = self._trainer.user.read(self.model, rows, training=True)

@@ -40,18 +40,16 @@ class Traits:
 
 def traits_of(trainer: ModuleTrainer) -> Traits:
     user, baseline, features = trainer.user, trainer.baseline, trainer.features
-    structure, model, kind = (
-        user.structure(baseline),
-        user.model(baseline, 0),
-        trainer.objective.kind,
-    )
+    structure, model = user.structure(baseline), user.model(baseline, 0)
+    kind = trainer.objective.kind
     weights = model.named_parameters()
     loaded = [weight for name, weight in weights if name.rpartition(".")[0] in user.factory.loaded]
     is_pretrained = sum(map(torch.numel, loaded)) > size_of(model) / 2
     counts = np.bincount(trainer.data.y.astype(np.intp)) if trainer.data.classes else np.ones(1)
     batch, given = user.read(model, user.probe_rows), user.examples.read(user.probe_rows)
     is_plain = isinstance(given, tuple | list) and isinstance(given[0], Tensor)
-    is_plain, place = is_plain and not user.owns_loss, real_input(batch.inputs)
+    is_plain &= not user.owns_loss
+    place = real_input(batch.inputs)
     with torch.no_grad():
         output = batch.through(model.eval())
     predicts_values = isinstance(output, Tensor) and isinstance(batch.target, Tensor)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fitdoctor.backends.torch.batches import logits_of
+from fitdoctor.backends.torch.batches import logits_of, with_logits
 from fitdoctor.backends.torch.engine.plan import sole_use
 from fitdoctor.backends.torch.objective import FAILURES, Objective, Scored
 from fitdoctor.core.arrays import Floats
@@ -51,7 +51,8 @@ def function_metric(
     if not abs(best - untrained) > 0:
         raise InputError("The metric is the same for an untrained model as for a perfect one.")
     error = replace(error, is_score=best > untrained)
-    name = "1-" * error.is_score + (name if re.fullmatch(r"(?!loss$)\w+", name) else "metric")
+    name = name if re.fullmatch(r"\w+", name) and name != "loss" else "metric"
+    name = f"1-{name}" if error.is_score else name
     if objective.kind == "loss":
         return replace(objective, metric_of_batch=error), Metric(name, False, _second_column)
     formula, value = (partial(_jackknife, objective, error, blocks) for blocks in (_BLOCKS, 1))
@@ -75,7 +76,7 @@ def _fitted(objective: Objective, sample: Scored) -> Scored:
     optimizer = torch.optim.Rprop([values], 0.1, step_sizes=(1e-6, 0.2))
     with torch.enable_grad():
         for _ in range(_DESCENT_STEPS):
-            scored = values if isinstance(output, Tensor) else type(output)(logits=values)
+            scored = with_logits(output, values)
             [values.grad] = torch.autograd.grad(objective.loss(scored, target), values)
             optimizer.step()
     return values.detach(), target

@@ -1,5 +1,6 @@
 """All that a user handed over: their factory, rows and loss, checked on one batch."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from fitdoctor.backends.torch import plain
-from fitdoctor.backends.torch.batches import Batch, Loss, as_batch
+from fitdoctor.backends.torch.batches import Batch, Loss, as_batch, tensor_leaves
 from fitdoctor.backends.torch.engine.order import SHUFFLED, Order
 from fitdoctor.backends.torch.examples import Examples
 from fitdoctor.backends.torch.factory import Factory
@@ -69,7 +70,17 @@ class UserModel:
 
     def chunks(self, rows: Ints) -> list[Ints]:
         """Batches that are only scored."""
-        return np.array_split(rows, -(-len(rows) // self.at_once))
+        return np.array_split(rows, math.ceil(len(rows) / self.at_once))
+
+    @property
+    def row_sets(self) -> list[Examples]:
+        return [self.examples, self.valid] if self.valid else [self.examples]
+
+    @property
+    def row_numbers(self) -> list[Ints]:
+        """Of each of the sets."""
+        ends = np.cumsum([each.count for each in self.row_sets])
+        return np.split(np.arange(ends[-1]), ends[:-1])
 
     @property
     def per_epoch(self) -> int:
@@ -78,12 +89,16 @@ class UserModel:
 
     @property
     def probe_rows(self) -> Ints:
-        return spaced(np.arange(self.examples.count), max(self.batch_size // self.accumulation, 4))
+        return spaced(np.arange(self.examples.count), self._rows_in_a_pass)
 
     @property
     def at_once(self) -> int:
         """The most rows in a batch that is only scored."""
-        return max(self.batch_size // self.accumulation, 4) * _EVALUATION_BATCHES
+        return self._rows_in_a_pass * _EVALUATION_BATCHES
+
+    @property
+    def _rows_in_a_pass(self) -> int:
+        return max(self.batch_size // self.accumulation, 4)
 
     def unchanged(self, arguments: dict[str, Any], seed: int) -> nn.Module:
         model = self.factory.model(arguments, seed).to(self.device)
@@ -127,8 +142,8 @@ class UserModel:
             yield plain.reinitialise, (self.fresh_layers(settings),)
         if settings.normalise:
             yield plain.normalise, (structure.hidden,)
-        for pair in structure.squashed if settings.relu else ():
-            yield plain.relu_between, pair
+        if settings.relu:
+            yield from ((plain.relu_between, pair) for pair in structure.squashed)
         if settings.dropout is not None and structure.dropouts:
             yield plain.set_dropout, (settings.dropout,)
 
@@ -140,7 +155,8 @@ class UserModel:
         for change, arguments in changes:
             change(model, *arguments)
         if settings.scale_inputs or settings.scale_targets:
-            sample = self.sample(model, np.arange(self.examples.count) if rows is None else rows)
+            rows = np.arange(self.examples.count) if rows is None else rows
+            sample = self.read(model, spaced(rows, SCALE_ROWS))
             if settings.scale_inputs:
                 place = real_input(sample.inputs)
                 assert place is not None
@@ -148,10 +164,6 @@ class UserModel:
             if settings.scale_targets:
                 plain.standardise_targets(model, sample.target)
         return model
-
-    def sample(self, model: nn.Module, rows: Ints) -> Batch:
-        """Enough of these rows to learn a scale from."""
-        return self.read(model, spaced(rows, SCALE_ROWS))
 
     def optimizer(self, model: nn.Module, settings: ModuleSettings) -> torch.optim.Optimizer:
         optimizer = self.factory.optimizer(model)
@@ -162,7 +174,7 @@ class UserModel:
     def dataset(self, model: nn.Module, has_targets: bool) -> Dataset:
         """What folds and scores need: the targets, and a digest of each row to find copies by."""
         digests, targets = [], []
-        for examples in filter(None, (self.examples, self.valid)):
+        for examples in self.row_sets:
             for rows, given in examples.chunks():
                 batch = self.batch(given, model)
                 digests.append(_digests(batch, rows))
@@ -195,7 +207,7 @@ def row_bytes(tensors: list[Tensor], rows: int) -> np.ndarray:
 
 
 def _digests(batch: Batch, rows: int) -> Floats:
-    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
+    tensors = tensor_leaves(batch)
     if not all(each.isfinite().all() for each in tensors):
         raise InputError("The rows hold NaN or infinity. Fill in or drop the missing values.")
     tensors = [each for each in tensors if each.shape[:1] == (rows,)]

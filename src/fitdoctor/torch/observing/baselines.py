@@ -10,7 +10,7 @@ from fitdoctor.backends.torch.guessing import best_guess
 from fitdoctor.checks.training import ReferenceScore
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
-from fitdoctor.torch.observing.loss_calls import BINARY, OF_CLASSES, total
+from fitdoctor.torch.observing.loss_calls import BCE_WITH_LOGITS, OF_CLASSES, total
 from fitdoctor.torch.observing.rows import Sample
 from fitdoctor.torch.observing.scoring import Scorer
 from fitdoctor.torch.observing.step import Step
@@ -50,14 +50,10 @@ def constant_of_other_losses(steps: list[Step]) -> float:
     """Of the further parts of a loss that is a sum, each with the constant that suits it best."""
     losses = []
     for calls in zip(*(step.other_calls for step in steps[:_GUESSED_STEPS]), strict=True):
-        loss, alike = (
-            calls[0].criterion,
-            [c for c in calls if c.target.shape == calls[0].target.shape],
-        )
-        output = calls[0].prediction.expand(len(calls[0].target), *calls[0].prediction.shape[1:])
-        guess = best_guess(
-            lambda *pair, f=loss: f(*pair).value, [output], [c.target for c in alike]
-        )
+        first, loss = calls[0], calls[0].criterion
+        alike = [call for call in calls if call.target.shape == first.target.shape]
+        output = first.prediction.expand(len(first.target), *first.prediction.shape[1:])
+        guess = best_guess(loss.value, [output], [call.target for call in alike])
         losses.append(np.mean([total([loss(guess(output), call.target)]) for call in alike]))
     return float(sum(losses))
 
@@ -78,7 +74,7 @@ def _loss(scorer: Scorer, predictions: Tensor, targets: Tensor) -> float | None:
         predictions, targets = (t.reshape(-1, *scorer.shape[1:]) for t in (predictions, targets))
     logs, logits = predictions.clamp(min=_SMALLEST).log(), predictions.logit(_SMALLEST)
     if scorer.step.signature and (criterion := scorer.criterion):
-        forms = dict.fromkeys(OF_CLASSES, logs) | {BINARY[1]: logits}
+        forms = dict.fromkeys(OF_CLASSES, logs) | {BCE_WITH_LOGITS: logits}
         given = forms.get(criterion.name, predictions)
         given = given.to(like.dtype) if like.is_floating_point() else given
         losses = [total([criterion(given, targets.to(like.dtype))])]

@@ -15,7 +15,7 @@ from fitdoctor.checks.places import Place
 from fitdoctor.core.traces import Trace
 from fitdoctor.logs.names import SPLITS
 from fitdoctor.torch.observing.loss_calls import Criterion, LossCall, signature
-from fitdoctor.torch.observing.operations import drops_out
+from fitdoctor.torch.observing.operations import drops_out, operation_name
 from fitdoctor.torch.observing.places import here, users_frames
 from fitdoctor.torch.observing.replica import parts_of, predict
 from fitdoctor.torch.observing.scoring import Scorer
@@ -49,7 +49,7 @@ class Forward:
     def note(self, function: Any, args: Any, kwargs: Any, scorer: Scorer | None) -> None:
         """A tensor operation that follows the model's first module."""
         self.has_dropout |= drops_out(function, kwargs)
-        name, pair = getattr(function, "__name__", "").strip("_"), tensors_in(args)
+        name, pair = operation_name(function), tensors_in(args)
         if name in _COMPARING and len(pair) == 2 and len(self.compared) < _MOST_COMPARED:
             self.compared.append((pair[0].detach(), pair[1].detach()))
         if self.used_target is None and scorer:
@@ -91,34 +91,25 @@ class Stream:
         output, calls = scorer.output_in(forward.returned), forward.calls
         if output is not None:
             self._waiting = [*self._waiting[-_MOST_WAITING:], (output.detach(), held)]
-        if (
-            calls
-            and signature(calls) == scorer.step.signature != ()
-            and self._is_own(calls, scorer)
-        ):
+        is_training_loss = scorer.step.signature and signature(calls) == scorer.step.signature
+        if is_training_loss and self._is_own(calls, scorer):
             self.has_loss_call = True
             first = calls[0]
             self.criterion = first.criterion
-            self._claim(first.prediction.numel(), first.target, held)
+            self._assign_target(first.prediction.numel(), first.target, held)
             if not self.passes:
                 held.other_targets = [_copy(call.target) for call in calls[1:]]
-            self._count(
-                float(forward.value or 0),
-                first.prediction,
-                first.target,
-                scorer,
-                scorer.is_probability,
-            )
+            value = float(forward.value or 0)
+            self._count(value, first.prediction, first.target, scorer, scorer.is_probability)
             return
         if output is None:
             return
         pairs = [(call.prediction, call.target) for call in calls] + forward.compared
-        found = self._target_among(pairs, scorer) or (output, forward.used_target)
-        output, target = found
+        output, target = self._target_among(pairs, scorer) or (output, forward.used_target)
         if target is None and forward.loaded_target:
             target = forward.loaded_target()
         if (loss := scorer.loss(output, target)) is not None:
-            self._claim(output.numel(), target, held)
+            self._assign_target(output.numel(), target, held)
             self._count(loss, output, target, scorer, scorer.outputs_probability)
         elif bytes_of([waiting for waiting, _ in self._waiting]) > _MOST_BYTES:
             self._waiting.clear()
@@ -159,8 +150,9 @@ class Stream:
         """Not a loss in other units, such as on predictions that were scaled back to dollars."""
         if self.has_loss_call or not scorer.is_direct or scorer.task != "values":
             return True
-        outputs = [output for output, _ in self._latest(calls[0].prediction.numel())]
-        return not self._waiting or bool(outputs and same_values(torch.cat(outputs), calls[0][1]))
+        prediction = calls[0].prediction
+        outputs = [output for output, _ in self._latest(prediction.numel())]
+        return not self._waiting or bool(outputs and same_values(torch.cat(outputs), prediction))
 
     def _target_among(
         self, pairs: list[tuple[Tensor, Tensor]], scorer: Scorer
@@ -175,12 +167,13 @@ class Stream:
                 if same_values(output, guess) and target.numel() >= len(output):
                     return output, target
                 is_class = scorer.classes and target.numel() == guess.numel()
-                is_chance = scorer.outputs_probability
-                if is_class and same_values(scorer.predicted(output, is_chance), guess):
+                is_probability = scorer.outputs_probability
+                if is_class and same_values(scorer.predicted(output, is_probability), guess):
                     return output, target
         return None
 
-    def _claim(self, values: int, target: Tensor | None, held: HeldOut) -> None:
+    def _assign_target(self, values: int, target: Tensor | None, held: HeldOut) -> None:
+        """To this batch, or in parts to the last ones if their outputs were scored together."""
         latest, self._waiting = self._latest(values), []
         if target is None or self.passes:
             return
@@ -192,14 +185,19 @@ class Stream:
             held.target = _copy(target)
 
     def _count(
-        self, loss: float, scores: Tensor, target: Tensor | None, scorer: Scorer, is_chance: bool
+        self,
+        loss: float,
+        scores: Tensor,
+        target: Tensor | None,
+        scorer: Scorer,
+        is_probability: bool,
     ) -> None:
         rows = len(scores) if scores.ndim else 1
         self._total, self._weight = self._total + loss * rows, self._weight + rows
         if not scorer.classes or target is None:
             return
         labels = scorer.labels(target)
-        predicted = scorer.predicted(scores.detach(), is_chance).to(labels.device)
+        predicted = scorer.predicted(scores.detach(), is_probability).to(labels.device)
         if predicted.shape != labels.shape:
             return
         true, guessed = torch.stack([labels, predicted]).cpu().numpy()
@@ -261,7 +259,7 @@ def size_of(dataset: Any) -> int | None:
 def _call_at(frame: Any) -> int:
     """Tells two calls on one line apart. Python 3.11 may make a call from the step before it."""
     code, at = frame.f_code.co_code, frame.f_lasti
-    return at + 4 * (opname[code[at]] == "PRECALL")
+    return at + 4 if opname[code[at]] == "PRECALL" else at
 
 
 def _split_words(frame: Any) -> tuple[str, ...]:

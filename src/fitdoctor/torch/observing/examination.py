@@ -22,6 +22,7 @@ from fitdoctor.checks.verdict import QUESTIONS, judge
 from fitdoctor.core.evidence import ClassScore, Evidence, Scores
 from fitdoctor.core.runs import Run, RunCurves
 from fitdoctor.torch.checking import Inspection
+from fitdoctor.torch.layers import layers_of
 from fitdoctor.torch.observing import input_probes, layer_probes, non_finite, validation_probes
 from fitdoctor.torch.observing.baselines import reference_score
 from fitdoctor.torch.observing.fit import FitRecord
@@ -30,7 +31,6 @@ from fitdoctor.torch.observing.overlap import repeats_in
 from fitdoctor.torch.observing.replica import Replica
 from fitdoctor.torch.observing.seen_data import SeenData
 from fitdoctor.torch.observing.trials import can_repeat, largest_update, trial
-from fitdoctor.torch.weighted import layers_of
 
 Fact = TypeVar("Fact")
 
@@ -47,6 +47,11 @@ def _rates(fit: FitRecord) -> Scores | None:
     curve = curve[:: len(curve) // MOST_POINTS + 1]
     rates = Scores("learning rate", curve.steps.tolist(), curve.values.tolist(), False)
     return rates if len(curve) else None
+
+
+def _by_class(counts: seen.ClassCounts) -> list[ClassScore]:
+    pairs = enumerate(zip(counts.validation.tolist(), counts.right.tolist(), strict=True))
+    return [ClassScore(str(label), rows, right) for label, (rows, right) in pairs if rows]
 
 
 class Examination:
@@ -74,7 +79,8 @@ class Examination:
             note = (
                 f"fitdoctor failed to examine {what} ({type(error).__name__}), and left that out."
             )
-            self.notes += [note] * (note not in self.notes)
+            if note not in self.notes:
+                self.notes.append(note)
             return None
 
     def _guarded(self, check: Check) -> Check:
@@ -124,9 +130,6 @@ class Examination:
         pairs = zip(evidence.findings, findings, strict=True)
         summary = next((b.message for a, b in pairs if a.message == evidence.summary), None)
         counts = self._tried("the classes", self.data.class_counts) if fit.samples else None
-        by_class = (
-            zip(counts.validation.tolist(), counts.right.tolist(), strict=True) if counts else []
-        )
         layers = self._tried("the layers", self._layers)
         notes = self.notes + [_SEVERAL_LOSSES] * fit.has_several_losses
         return replace(
@@ -137,7 +140,7 @@ class Examination:
             rates=_rates(fit),
             flow=fit.recorder.flow(),
             layers=marked(layers.readings, findings) if layers else [],
-            by_class=[ClassScore(str(at), *each) for at, each in enumerate(by_class) if each[0]],
+            by_class=_by_class(counts) if counts else [],
             run=Run(type(fit.whole).__name__, "live", {}, notes),
             subject="live",
         )
@@ -181,7 +184,7 @@ class Examination:
         faults = [reading.fault for reading in self.fit.loss_readings]
         fault = next(filter(None, [*faults, inspected.fault if inspected else None]), None)
         name = inspected.layer if inspected else layers_of(self.fit.whole)[-1].name
-        return LossInputs(name, fault, non_finite.spoilt_part(self.fit))
+        return LossInputs(name, fault, non_finite.non_finite_part(self.fit))
 
     def _layers(self) -> Layers | None:
         fit, outcome = self.fit, self._outcome
@@ -212,10 +215,10 @@ class Examination:
         return against(readings[0].output, targets)
 
     def _operation(self) -> seen.NonFiniteOperation | None:
-        if not (found := non_finite.culprit(self.fit)):
+        if not (found := non_finite.first_operation(self.fit)):
             return None
-        self.fit.places["operation"] = found[1]
-        return found[0]
+        operation, self.fit.places["operation"] = found
+        return operation
 
     def _repeats(self) -> Repeats | seen.SharedWindows | None:
         train, others = self.data.identities

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from fitdoctor.backends.torch.optimizers import held_by
 from fitdoctor.checks.places import Place, Role
 from fitdoctor.core.traces import Trace
 from fitdoctor.torch.checking import Inspection
 from fitdoctor.torch.gradient_hooks import GradientHooks
+from fitdoctor.torch.layers import norm
 from fitdoctor.torch.observing.evaluations import Evaluations, Forward
 from fitdoctor.torch.observing.loss_probes import LossReading, read_loss
 from fitdoctor.torch.observing.places import here
-from fitdoctor.torch.observing.replica import Replica, holder, parts_of
+from fitdoctor.torch.observing.replica import Replica, joined_model, parts_of
 from fitdoctor.torch.observing.scoring import Scorer
 from fitdoctor.torch.observing.step import Step
 from fitdoctor.torch.observing.tensors import bytes_of, inputs_in
@@ -26,17 +28,17 @@ from fitdoctor.torch.observing.updates import FirstUpdate, UpdateLog
 from fitdoctor.torch.probing import leaves_of
 from fitdoctor.torch.readout import Readout
 from fitdoctor.torch.recording import Recorder
-from fitdoctor.torch.weighted import length
 
 # The first steps are all kept, until there are enough of them and of their rows.
 ENOUGH_STEPS, _ENOUGH_ROWS, _MOST_STEPS, _MOST_BYTES = 256, 6000, 1024, 32 << 20
 _SAMPLE_EVERY, _LATE_SAMPLES, _MOST_LATE_BYTES = 512, 16, 1 << 20
 _MOST_WEIGHT_BYTES = 24 << 20  # an experiment holds five times as much
+_NODE_BYTES = 600  # of one recorded operation, roughly
 _MOST_UNUSED = 256  # losses that wait for the optimiser's next step
 _NUMBER = float, int  # a rate that is a tensor would make a GPU wait
 
 
-class Spoilt(NamedTuple):
+class NonFiniteStep(NamedTuple):
     """The first step whose loss or gradient was not finite, before it changed the weights."""
 
     step: int
@@ -59,7 +61,7 @@ class FitRecord:
         self.modules = modules
         # Bare tensors show only in their operations, which compiled code hides.
         self.wants_operations = not modules and "Compiled" not in type(loss.grad_fn).__name__
-        self.whole = holder(modules, [w for w in leaves if _is_weight_of(modules, w)])
+        self.whole = joined_model(modules, [w for w in leaves if _is_weight_of(modules, w)])
         self.weights: list[Tensor] = list(self.whole.parameters())
         self.is_cut = bool(modules) and {*map(id, leaves)}.isdisjoint(map(id, self.weights))
         self.entry = self.exit = modules[0] if len(modules) == 1 else None
@@ -79,13 +81,14 @@ class FitRecord:
         self.inspection: Inspection | None = None  # of the first step, on that copy
         self.dataset: Any = None
         self.batch_size: int | None = None  # of the loader, if the batches come from one
-        self.spoilt: Spoilt | None = None
+        self.non_finite_step: NonFiniteStep | None = None
         self.is_scaled = self.renews_optimizer = self.calls_model_twice = False
         self.validates_with_grad = False
         self.loss, self.rates = Trace(), Trace()
         self.updates, self.evaluations = UpdateLog(), Evaluations(modules, bool(transcript))
         self.first_evaluation: int | None = None
-        self.modes: list[list[bool]] = []  # in the first step, and after the latest evaluations
+        self.first_modes: list[bool] = []  # whether each module trains, in the first step
+        self.later_modes: deque[list[bool]] = deque(maxlen=3)  # after the latest evaluations
         self.optimizers: list[Optimizer] = []
         self.optimizer_steps = self.schedule_steps = 0
         self.recorder, self.readout = Recorder(lambda step: False), Readout()
@@ -104,9 +107,18 @@ class FitRecord:
         least = 1 if len(self.optimizers) > 1 else 2
         return sum(count >= least for count in self.loss_places.values()) > 1
 
+    @property
+    def passes_per_update(self) -> int:
+        """More than one where gradients are accumulated."""
+        return max(1, round(self.steps / (self.optimizer_steps or self.steps)))
+
+    @property
+    def all_samples(self) -> list[Step]:
+        return [*self.samples, *self.late_samples]
+
     @cached_property
     def main_input(self) -> int:
-        """Which of the model's inputs holds the rows, and not a mask or their lengths."""
+        """Which of the model's inputs holds the rows, and not a mask or their norms."""
         kinds = [len(tensor.flatten()[:10_000].unique()) for tensor in self.samples[0].inputs]
         return next((at for at, count in enumerate(kinds) if 3 * count > max(kinds)), 0)
 
@@ -115,13 +127,13 @@ class FitRecord:
         if not self.samples or not self.samples[0].inputs:
             return None
         like, tensors = self.samples[0].inputs[self.main_input], inputs_in(*arguments)
-        tensors = tensors[self.main_input :][:1] + tensors
+        tensors = tensors[self.main_input :][:1] + tensors  # The one in its place is tried first.
         return next((t for t in tensors if (t.dtype, t.ndim) == (like.dtype, like.ndim)), None)
 
     def adopt(self, modules: list[nn.Module]) -> None:
         if modules:
             self.modules += modules
-            self.whole = holder(self.modules, self.weights)
+            self.whole = joined_model(self.modules, self.weights)
             self.weights = list(self.whole.parameters())
 
     def end_forward(self) -> None:
@@ -135,21 +147,20 @@ class FitRecord:
         if self.evaluations.is_open:
             self.first_evaluation = self.first_evaluation or self.steps - 1
             self.evaluations.close(self.steps - 1)
-            self.modes[1:] = [*self.modes[1:][-2:], self._modes()]
+            self.later_modes.append(self._modes())
         if not self.updates.is_done:
-            self._look_closely(loss, forward)
+            self._follow_first_steps(loss, forward)
         if self.transcript:
             self.transcript.add_step(step)
         if step and self.keeps_sample:
             self._keep(step, forward)
-        is_first = self.steps < _MOST_STEPS and self.is_collecting()
-        self.keeps_sample = is_first or self.steps % _SAMPLE_EVERY == 0
+        self.keeps_sample = self.is_collecting() or self.steps % _SAMPLE_EVERY == 0
         is_transcribed = self.transcript and not self.transcript.failure
         self.wants_sample = self.keeps_sample or bool(is_transcribed)
         value = reading(loss) if not forward or forward.value is None else forward.value
         self._unused.append((self.steps, value))
         if isinstance(value, float) and not math.isfinite(value):
-            self._note_spoilt(forward)
+            self._note_non_finite(forward)
         if not self.optimizers or len(self._unused) > _MOST_UNUSED:
             self._commit()
 
@@ -161,15 +172,15 @@ class FitRecord:
             self._first_update = FirstUpdate(weight) if weight.numel() < 1 << 20 else None
         size = self._hooks.size if self._hooks else None
         if size is None and self._sentinel is not None and self._sentinel.grad is not None:
-            size = length(self._sentinel.grad)
+            size = norm(self._sentinel.grad)
         if size is None or self.is_scaled or (isinstance(size, Tensor) and not size.is_cpu):
             return
         if not math.isfinite(size):
-            self._note_spoilt(forward)
+            self._note_non_finite(forward)
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         if not self.optimizers or optimizer is not self.optimizers[0]:
-            self._meet(optimizer)
+            self._add_optimizer(optimizer)
         elif not self.updates.is_done:
             self.updates.before_step(optimizer, has_closure)
         self._commit()
@@ -200,7 +211,7 @@ class FitRecord:
         if self._hooks:
             self._hooks.remove()
 
-    def _meet(self, optimizer: Optimizer) -> None:
+    def _add_optimizer(self, optimizer: Optimizer) -> None:
         is_new = not any(optimizer is known for known in self.optimizers)
         if is_new or not self.updates.is_done:
             self.updates.before_step(optimizer, False)
@@ -226,7 +237,7 @@ class FitRecord:
     def _modes(self) -> list[bool]:
         return [part.training for part in parts_of(self.modules)]
 
-    def _look_closely(self, loss: Tensor, forward: Forward | None) -> None:
+    def _follow_first_steps(self, loss: Tensor, forward: Forward | None) -> None:
         own = {*map(id, self.weights)}
         leaves = [w for w in leaves_of(loss) if id(w) in own]
         self.updates.before_backward(leaves)
@@ -238,7 +249,7 @@ class FitRecord:
             self.rate_by_hand = self._first_update.rate()
         self._first_update = None
         if self.steps == 1:
-            self.modes = [self._modes()]
+            self.first_modes = self._modes()
             reached = [w for w in self.weights if self.updates.has_gradient(w) and w.is_cpu]
             # Trouble from any later layer arrives at the first. A GPU is not made to wait for it.
             self._sentinel = min(reached[:2], key=torch.numel, default=None)
@@ -251,14 +262,15 @@ class FitRecord:
         step.number, step.rate = self.steps, self._rate
         size = bytes_of(list(step.data.values()))
         if self.samples and not self.is_collecting():
-            self.late_samples += [step] * (size <= _MOST_LATE_BYTES)
+            if size <= _MOST_LATE_BYTES:
+                self.late_samples.append(step)
             return
         if not self.samples:
             self._begin_with(step, forward)
         elif step.signature != self.samples[0].signature:
             return
         self.samples.append(step)
-        self._sampled_bytes += size + 600 * len(step.nodes)
+        self._sampled_bytes += size + _NODE_BYTES * len(step.nodes)
         self.sampled_rows += sum(map(len, step.inputs[:1]))
 
     def _begin_with(self, step: Step, forward: Forward | None) -> None:
@@ -279,19 +291,19 @@ class FitRecord:
                 f"The model cannot be copied ({type(error).__name__}), so no experiment was made."
             )
 
-    def _note_spoilt(self, forward: Forward | None) -> None:
-        if self.spoilt or not forward or not self.initial:
+    def _note_non_finite(self, forward: Forward | None) -> None:
+        if self.non_finite_step or not forward or not self.initial:
             return
         with suppress(Exception):
             replica = Replica(self.modules, self.weights, self.is_initial_kept)
             earlier = self.loss.last if self.loss.readings else math.nan
-            self.spoilt = Spoilt(self.steps, forward, replica, earlier)
+            self.non_finite_step = NonFiniteStep(self.steps, forward, replica, earlier)
 
 
 def reading(loss: Tensor, divisor: int = 1) -> Tensor | float:
     """A number on the CPU. Elsewhere a copy, which is read later with many others."""
     loss = loss if loss.numel() == 1 else loss.detach().mean()
-    if Readout.is_at_hand(loss):
+    if Readout.is_on_cpu(loss):
         return loss.item() / divisor
     return loss.detach() / divisor
 
@@ -302,5 +314,4 @@ def _is_weight_of(modules: list[nn.Module], leaf: Tensor) -> bool:
 
 
 def holds(optimizer: Optimizer, weights: list[Tensor]) -> bool:
-    held = (weight for group in optimizer.param_groups for weight in group["params"])
-    return not {*map(id, weights)}.isdisjoint(map(id, held))
+    return not held_by(optimizer).isdisjoint(map(id, weights))

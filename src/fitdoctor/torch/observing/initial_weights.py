@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from fitdoctor.torch.weighted import Layer
+from fitdoctor.torch.layers import Layer
 
 _FEWEST_VALUES = 16
 _SURE = 4  # standard errors
 _USUAL_STD = 0.02  # of transformers
 
 
-def look_untrained(layers: Iterable[Layer], is_spread_enough: bool = False) -> bool:
-    """Only if all do, and one shows it sharply. Light training leaves a normal spread as it is,
+def look_untrained(layers: Iterable[Layer], is_std_enough: bool = False) -> bool:
+    """Only if all do, and one shows it sharply. Light training leaves a normal std as it is,
     but pushes some weights past the bound of a uniform one, and moves a bias from zero."""
     layers, is_shown = list(layers), False
     # Any step moves a bias from zero, so such a layer shows the scale that the others began at.
@@ -32,7 +32,7 @@ def look_untrained(layers: Iterable[Layer], is_spread_enough: bool = False) -> b
             if _is_uniform(values, layer.module):
                 is_shown = True
             elif _is_normal(values, own):
-                is_shown |= is_spread_enough or _has_zero_bias(layer)
+                is_shown |= is_std_enough or _has_zero_bias(layer)
             else:
                 return False
     return is_shown

@@ -7,9 +7,9 @@ from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.checks.training import NextTokens, RowMixing
 from fitdoctor.torch.observing.replica import Replica
 from fitdoctor.torch.observing.step import Step
-from fitdoctor.torch.probing import borrowed
+from fitdoctor.torch.probing import model_state_kept
 
-_ROUNDING = 1e-4  # of the predictions' spread
+_ROUNDING = 1e-4  # of the predictions' std
 
 
 def row_mixing(
@@ -32,8 +32,8 @@ def row_mixing(
     )
     runs_along_rows = is_text and _agree(inputs[:, 1:], step.target.reshape(inputs.shape)[:, :-1])
     axes = [0] if batch_size == len(inputs) or runs_along_rows else range(min(2, inputs.ndim))
+    sizes = step.target.shape[: min(2, inputs.ndim)]
     # The target may be flattened, as one for each token is.
-    sizes = len(step.target), *step.target.shape[1:2] * (inputs.ndim > 1)
     flattened = inputs.ndim > 1 and len(step.target) > max(inputs.shape[:2])
     axes = [axis for axis in axes if inputs.shape[axis] in sizes or flattened]
     found = [_mixing_along(replica, step, inputs, axis, before) for axis in axes]
@@ -103,7 +103,7 @@ def _repeatable(replica: Replica, step: Step) -> Tensor | None:
 
 
 def _prediction(replica: Replica, step: Step) -> Tensor:
-    with borrowed(replica.whole), torch.no_grad():
+    with model_state_kept(replica.whole), torch.no_grad():
         modes = [(part, part.training) for part in replica.parts()]
         try:
             for module in replica.modules:
@@ -116,5 +116,5 @@ def _prediction(replica: Replica, step: Step) -> Tensor:
 
 
 def _differs(before: Tensor, after: Tensor) -> Tensor:
-    spread = (before - before.mean(0)).std() + 1e-2 * before.abs().mean()
-    return (before - after).abs() > _ROUNDING * spread
+    std = (before - before.mean(0)).std() + 1e-2 * before.abs().mean()
+    return (before - after).abs() > _ROUNDING * std

@@ -3,33 +3,30 @@
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from fitdoctor.backends.torch.batches import Batch
 from fitdoctor.checks.layers import Layers
 from fitdoctor.checks.training import Frozen
 from fitdoctor.core.layers import LayerReading
 from fitdoctor.torch.checking import Inspection, inspect_batch
+from fitdoctor.torch.layers import layers_of
 from fitdoctor.torch.observing.fit import FitRecord, holds
 from fitdoctor.torch.observing.initial_weights import look_untrained
-from fitdoctor.torch.observing.operations import ancestors
 from fitdoctor.torch.observing.replica import Replica, Values, data_of
 from fitdoctor.torch.observing.step import Step
 from fitdoctor.torch.probing import leaves_of
-from fitdoctor.torch.weighted import layers_of
 
 
 def inspect_step(fit: FitRecord, replica: Replica, step: Step) -> Inspection:
-    model = ancestors(step.nodes, [step.output])
-    tail = {at: node for at, node in step.nodes.items() if at not in model}
     originals = {*map(id, fit.weights)}
 
     def forward() -> Values:
-        replica.execute(model, values := data_of(step))
+        replica.execute(step.model_nodes, values := data_of(step))
         return values
 
     def loss(values: Values, target: Any) -> Tensor:
-        replica.execute(tail, values)
+        replica.execute(step.loss_nodes, values)
         if not originals.isdisjoint(map(id, leaves_of(values[step.loss]))):
             raise RuntimeError("the copy still refers to the model's own weights")
         return values[step.loss]
@@ -52,20 +49,12 @@ def as_trained(fit: FitRecord, replica: Replica, layers: Layers) -> Layers:
             return reading
         is_held = not fit.updates.held.isdisjoint(map(id, layer.weights))
         is_random = look_untrained([first[reading.name]])
-        is_cut = (is_held and (is_random or reading.status == "detached")) or (
-            is_random and reading.status == "detached"
-        )
+        is_cut = (is_held or is_random) if reading.status == "detached" else (is_held and is_random)
         return replace(reading, status="detached" if is_cut else "frozen")
 
     # A part that is called on its own is in no graph, if the cut comes after it.
     cut = [
-        LayerReading(
-            f"{type(part).__name__}.{x.name}",
-            type(x.module).__name__,
-            None,
-            None,
-            status="detached",
-        )
+        _detached(f"{type(part).__name__}.{x.name}", x.module)
         for part in fit.unreached
         if part not in fit.modules
         for x in layers_of(part)
@@ -76,11 +65,12 @@ def as_trained(fit: FitRecord, replica: Replica, layers: Layers) -> Layers:
 
 def cut_off(fit: FitRecord) -> Layers:
     """Where the loss has no path to any weight."""
-    readings = [
-        LayerReading(layer.name, type(layer.module).__name__, None, None, status="detached")
-        for layer in layers_of(fit.whole)
-    ]
+    readings = [_detached(layer.name, layer.module) for layer in layers_of(fit.whole)]
     return Layers(readings, (), None, lambda _: False, lambda: False)
+
+
+def _detached(name: str, module: nn.Module) -> LayerReading:
+    return LayerReading(name, type(module).__name__, None, None, status="detached")
 
 
 def frozen_in(fit: FitRecord, replica: Replica, readings: list[LayerReading]) -> Frozen:

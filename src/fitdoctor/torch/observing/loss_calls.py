@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 OF_CLASSES = ("cross_entropy", "nll_loss")
-BINARY = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
+BCE, BCE_WITH_LOGITS = BINARY = "binary_cross_entropy", "binary_cross_entropy_with_logits"
 NAMES = (*DISTANCES, *OF_CLASSES, *BINARY, "kl_div", "poisson_nll_loss", "multi_margin_loss")
 
 
@@ -24,8 +24,10 @@ class Criterion(NamedTuple):
         return self.function.__name__
 
     def __call__(self, prediction: Tensor, target: Tensor) -> "LossCall":
-        value = self.function(prediction, target, *self.args, **self.kwargs)
-        return LossCall(self, prediction, target, value)
+        return LossCall(self, prediction, target, self.value(prediction, target))
+
+    def value(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return self.function(prediction, target, *self.args, **self.kwargs)
 
 
 class LossCall(NamedTuple):
@@ -71,7 +73,7 @@ class LossSpy(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
-        if name == BINARY[0] and args and args[0].isnan().any():
+        if name == BCE and args and args[0].isnan().any():
             raise FloatingPointError  # PyTorch's own error would end all work on a GPU.
         result = func(*args, **(kwargs or {}))
         if name in NAMES:

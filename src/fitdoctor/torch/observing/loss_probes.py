@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fitdoctor.checks.training import OutputRange
-from fitdoctor.torch.observing.loss_calls import BINARY, DISTANCES, LossCall
+from fitdoctor.torch.observing.loss_calls import BCE, BCE_WITH_LOGITS, DISTANCES, LossCall
 from fitdoctor.torch.wiring import Fault, Miswired, Wiring, last_operation
 
 _RANGES = {
@@ -39,9 +39,9 @@ def _range(call: LossCall) -> OutputRange:
     operation, node = last_operation(call.prediction.grad_fn)
     if name in DISTANCES:
         return OutputRange(*_RANGES.get(operation, ()))
-    if (name, operation) in (("nll_loss", "LogSoftmax"), (BINARY[0], "Sigmoid")):
+    if (name, operation) in (("nll_loss", "LogSoftmax"), (BCE, "Sigmoid")):
         operation, _ = last_operation(node.next_functions[0][0])
-    elif name not in ("cross_entropy", BINARY[1]):
+    elif name not in ("cross_entropy", BCE_WITH_LOGITS):
         return OutputRange()
     # A sigmoid or a softmax before such a loss is a fault of its wiring.
     if operation not in ("Relu", "Tanh"):

@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.checks.places import Place
 from fitdoctor.checks.training import NonFiniteOperation
-from fitdoctor.torch.observing.fit import FitRecord, Spoilt
+from fitdoctor.torch.observing.fit import FitRecord, NonFiniteStep
+from fitdoctor.torch.observing.operations import operation_name
 from fitdoctor.torch.observing.places import here
 from fitdoctor.torch.observing.replica import Replica
 from fitdoctor.torch.observing.step import Step
@@ -25,13 +26,13 @@ _SEEDS = 3  # since dropout decides whether it happens
 _FILLING = ("fill", "full", "where", "empty", "triu", "tril", "tensor")  # of masks, on purpose
 
 
-def spoilt_part(fit: FitRecord) -> str:
-    """ "inputs" or "targets", if the run is not finite and those hold NaN or infinity."""
-    if fit.spoilt:
-        forward = fit.spoilt.forward
+def non_finite_part(fit: FitRecord) -> str:
+    """Which of "inputs" and "targets" holds NaN or infinity, in a run that is not finite."""
+    if fit.non_finite_step:
+        forward = fit.non_finite_step.forward
         inputs = inputs_in(*forward.arguments)
         targets = [call.target for call in forward.calls]
-        if not targets and (step := _step_of(fit, fit.spoilt)) and step.target is not None:
+        if not targets and (step := _step_of(fit, fit.non_finite_step)) and step.target is not None:
             targets = [step.target]
     elif fit.loss.readings and not math.isfinite(fit.loss.last):
         inputs = [tensor for step in fit.samples for tensor in step.inputs[:1]]
@@ -48,43 +49,43 @@ def _is_mask(tensor: Tensor) -> bool:
     return len(tensor.unique()) <= 2
 
 
-def culprit(fit: FitRecord) -> tuple[NonFiniteOperation, Place | None] | None:
+def first_operation(fit: FitRecord) -> tuple[NonFiniteOperation, Place | None] | None:
     """None where the step that went wrong was not kept."""
-    spoilt = fit.spoilt
-    if not spoilt:
+    failed = fit.non_finite_step
+    if not failed:
         is_finite = math.isfinite(sum(fit.loss.totals))
         return (NonFiniteOperation(), None) if is_finite else None
     first = abs(fit.loss.totals[0]) if fit.loss.readings else 0
-    if spoilt_part(fit) or spoilt.earlier_loss > _BLOWN_UP * first:
+    if non_finite_part(fit) or failed.earlier_loss > _BLOWN_UP * first:
         return NonFiniteOperation(), None
-    if not (step := _step_of(fit, spoilt)):
+    if not (step := _step_of(fit, failed)):
         return None
     for seed in range(_SEEDS):
         seed_everything(seed)
-        with torch.enable_grad(), _Tracer(spoilt.replica) as tracer:
-            loss = spoilt.replica.run(step).loss
+        with torch.enable_grad(), _Tracer(failed.replica) as tracer:
+            loss = failed.replica.run(step).loss
         if loss.isfinite():
             tracer.found = None
-            weights = [w for w in spoilt.replica.whole.parameters() if w.requires_grad]
+            weights = [w for w in failed.replica.whole.parameters() if w.requires_grad]
             torch.autograd.grad(loss, weights, allow_unused=True)
         if tracer.found:
             name, is_in_gradient, place = tracer.found
-            return NonFiniteOperation(spoilt.step, name, is_in_gradient), place
+            return NonFiniteOperation(failed.step, name, is_in_gradient), place
     return NonFiniteOperation(), None
 
 
-def _step_of(fit: FitRecord, spoilt: Spoilt) -> Step | None:
+def _step_of(fit: FitRecord, failed: NonFiniteStep) -> Step | None:
     """As it was recorded, or else an earlier one with this batch in its place."""
-    for step in (*fit.samples, *fit.late_samples):
-        if step.number == spoilt.step:
+    for step in fit.all_samples:
+        if step.number == failed.step:
             return step
-    inputs, calls = inputs_in(*spoilt.forward.arguments), spoilt.forward.calls
+    inputs, calls = inputs_in(*failed.forward.arguments), failed.forward.calls
     for step in fit.samples if calls else []:
         if [t.shape for t in step.inputs] == [t.shape for t in inputs] and step.target is not None:
             pairs = *zip(step.inputs, inputs, strict=True), (step.target, calls[0].target)
             for old, new in pairs:
                 step = step.replacing(old, new.detach())
-            return replace(step, number=spoilt.step)
+            return replace(step, number=failed.step)
     return None
 
 
@@ -97,8 +98,8 @@ class _Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, given = getattr(func, "__name__", "").strip("_"), tensors_in((args, kwargs))
-        # A softmax takes minus infinity in its stride, unless a whole row is masked.
+        name, given = operation_name(func), tensors_in((args, kwargs))
+        # A softmax is not harmed by minus infinity, unless a whole row is masked.
         is_sound = all(map(_is_ordinary, given)) or (
             ("softmax" in name or "attention" in name)
             and (all(_is_ordinary(t.nan_to_num(math.nan, math.inf, 0)) for t in given))
@@ -108,8 +109,10 @@ class _Tracer(TorchFunctionMode):
             return result
         place = self._place()
         for tensor in tensors_in(result):
-            is_spoilt = tensor.isnan().any() if "softmax" in name else not tensor.isfinite().all()
-            if is_spoilt and not self.found:
+            is_non_finite = (
+                tensor.isnan().any() if "softmax" in name else not tensor.isfinite().all()
+            )
+            if is_non_finite and not self.found:
                 self.found = name, False, place
             if tensor.grad_fn:
                 tensor.grad_fn.register_hook(partial(self._on_gradient, name, place))
@@ -121,8 +124,8 @@ class _Tracer(TorchFunctionMode):
         return inner or self.replica.place
 
     def _on_gradient(self, name: str, place: Place | None, passed_on: Any, received: Any) -> None:
-        is_spoilt = not all(tensor.isfinite().all() for tensor in tensors_in(passed_on))
-        if is_spoilt and not self.found and all(map(_is_ordinary, tensors_in(received))):
+        is_non_finite = not all(tensor.isfinite().all() for tensor in tensors_in(passed_on))
+        if is_non_finite and not self.found and all(map(_is_ordinary, tensors_in(received))):
             self.found = name, True, place
 
 

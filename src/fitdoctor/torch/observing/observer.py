@@ -10,22 +10,23 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fitdoctor.checks.places import Place, Role
+from fitdoctor.torch.layers import unwrapped
 from fitdoctor.torch.observing.evaluations import Forward
 from fitdoctor.torch.observing.fit import FitRecord, holds, reading
 from fitdoctor.torch.observing.loaded import LoadedBatches
 from fitdoctor.torch.observing.loss_calls import DISTANCES, as_call
-from fitdoctor.torch.observing.operations import Listener, OperationLog, ancestors
+from fitdoctor.torch.observing.operations import Listener, OperationLog
 from fitdoctor.torch.observing.places import here
 from fitdoctor.torch.observing.replica import data_of, execute
 from fitdoctor.torch.observing.step import Step, recorded_step
 from fitdoctor.torch.observing.tensors import tensors_in
 from fitdoctor.torch.observing.transcript import Transcript
 from fitdoctor.torch.probing import leaves_of
-from fitdoctor.torch.weighted import unwrapped
 
 _MOST_OPEN_FITS = 3
-_YOUNG = 16  # steps, within which another network joins a fit, as a GAN's generator does
-_STAGE = 50  # steps without validation, after which a new optimiser begins a new fit
+_JOINING_STEPS = 16  # within which another network joins a fit, as a GAN's generator does
+# After so many steps without validation, or with one pass of it, a new optimiser begins a new fit.
+_STAGE_STEPS, _STAGE_STEPS_WITH_PASS = 50, 5000
 _MOST_IDLE = 5000  # operations since a model was called, after which they are passed over
 
 
@@ -46,7 +47,7 @@ class Observer:
         self.places: dict[Role, Place | None] = {}
         self._owners: dict[int, FitRecord] = {}  # by the id of a module
         self._called: list[FitRecord] = []  # with gradients, since the last backward pass
-        self._strangers: deque[nn.Module] = deque(maxlen=64)  # likewise, but of no fit
+        self._unknown_modules: deque[nn.Module] = deque(maxlen=64)  # likewise, but of no fit
         self._first = Forward(((), {}), True)  # what is seen of a step before its fit is known
         self._forward: Forward | None = None
         self._training: tuple[FitRecord, Forward | None] | None = None  # during a backward pass
@@ -66,7 +67,7 @@ class Observer:
         if self._is_log_used:
             self._clear_log()
         if not (fit := self._owners.get(id(module))):
-            self._meet(module, has_grad, Forward((args, kwargs), has_grad))
+            self._before_unknown_model(module, Forward((args, kwargs), has_grad))
             return
         if has_grad and fit not in self._called:
             self._called.append(fit)
@@ -123,13 +124,13 @@ class Observer:
     def before_backward(self, loss: Tensor) -> None:
         scaled, self._scaled = self._scaled, None
         loss = scaled[1] if scaled and scaled[0] is loss else loss
-        is_plain = len(self._called) == 1 and not self._strangers
+        is_plain = len(self._called) == 1 and not self._unknown_modules
         fit = self._called[0] if is_plain else self._fit_of(loss)
-        if fit and fit.keeps_sample and fit.steps > _STAGE and _has_new_layers(fit):
+        if fit and fit.keeps_sample and fit.steps > _STAGE_STEPS and _has_new_layers(fit):
             self.end(fit)
             fit = None
         self._called.clear()
-        self._strangers.clear()
+        self._unknown_modules.clear()
         dataset, self.loaded.is_fresh = self.loaded.dataset, False
         self._is_log_used, self.wants_operations = self._is_logging, False
         if not fit:
@@ -140,7 +141,8 @@ class Observer:
         fit.forward = self._forward = None
         self._first = Forward(((), {}), True)
         if fit is not self.fits[-1]:
-            self.fits.sort(key=lambda each: each is fit)
+            self.fits.remove(fit)
+            self.fits.append(fit)
         had_evaluation = fit.first_evaluation is not None
         was_done = fit.updates.is_done
         if not fit.steps:
@@ -173,9 +175,12 @@ class Observer:
         for fit in [fit for fit in self.fits if holds(optimizer, fit.weights)]:
             fit.settle()
             passes = max((stream.passes for stream in fit.evaluations.streams.values()), default=0)
-            if not fit.renews_optimizer and (passes > 1 or fit.steps > _STAGE * (1 + 99 * passes)):
+            is_whole = passes > 1 or fit.steps > (
+                _STAGE_STEPS_WITH_PASS if passes else _STAGE_STEPS
+            )
+            if is_whole and not fit.renews_optimizer:
                 self.end(fit)
-            elif fit.steps > _YOUNG:
+            elif fit.steps > _JOINING_STEPS:
                 fit.renews_optimizer = True
         self.places["optimizer"] = here()
 
@@ -208,13 +213,15 @@ class Observer:
         self.log.clear()
         self._is_logging = self._is_log_used = False
 
-    def _meet(self, module: nn.Module, has_grad: bool, forward: Forward) -> None:
-        if has_grad:
-            if not self._strangers or not self._first.has_grad:
+    def _before_unknown_model(self, module: nn.Module, forward: Forward) -> None:
+        if forward.has_grad:
+            if not self._unknown_modules:
                 self._first = forward
-            if not any(module is known for known in self._strangers):
-                self._strangers.append(module)
-            self._forward, self._is_logging = self._forward if self._called else self._first, True
+            if not any(module is known for known in self._unknown_modules):
+                self._unknown_modules.append(module)
+            if not self._called:
+                self._forward = self._first
+            self._is_logging = True
         elif not self.fits:  # It may be a frozen part of what is about to be trained.
             if any(node.call is module for node in self.log.nodes.values()):
                 self.log.clear()
@@ -230,7 +237,7 @@ class Observer:
             fit.validates_with_grad |= fit.forward.has_grad and not fit.calls_model_twice
             expects_backward &= not fit.validates_with_grad
             fit.end_forward()
-            if fit.modules and not fit.calls_model_twice and not self._strangers:
+            if fit.modules and not fit.calls_model_twice and not self._unknown_modules:
                 self._clear_log()
         fit.forward = self._forward = forward = Forward(arguments, has_grad)
         # The model of an earlier fit may now be a teacher, or a part of another.
@@ -263,7 +270,7 @@ class Observer:
             self._owners |= {id(module): fit for module in fit.modules}
             if not fit.modules:
                 with torch.no_grad():
-                    forward.returned = execute(ancestors(step.nodes, [step.output]), data_of(step))
+                    forward.returned = execute(step.model_nodes, data_of(step))
         if step and len(fit.samples) < 3:
             fit.batch_size = self.loaded.learn(step)
         return step
@@ -272,8 +279,8 @@ class Observer:
         leaves = leaves_of(loss)
         ids = {*map(id, leaves)}
         known = next((f for f in self.fits[::-1] if not ids.isdisjoint(map(id, f.weights))), None)
-        new = [m for m in self._strangers if not ids.isdisjoint(map(id, m.parameters()))]
-        if known and new and known.steps > _YOUNG:
+        new = [m for m in self._unknown_modules if not ids.isdisjoint(map(id, m.parameters()))]
+        if known and new and known.steps > _JOINING_STEPS:
             self.end(known)  # The next step is recorded whole, as the first of a new fit.
             return None
         if known:
@@ -283,7 +290,7 @@ class Observer:
         if not new and not any(isinstance(leaf, nn.Parameter) for leaf in leaves):
             if self._called:
                 return self._called[0]
-            new = list(self._strangers)  # The graph is cut, if there are any.
+            new = list(self._unknown_modules)  # The graph is cut, if there are any.
         if not new and (not leaves or loss.grad_fn is None):
             return None
         if len(self.fits) >= _MOST_OPEN_FITS:
@@ -291,7 +298,7 @@ class Observer:
         transcript = Transcript() if self.transcribes else None
         self.fits.append(fit := FitRecord(new, leaves, loss, next(self._numbers), transcript))
         fit.places = dict(self.places)
-        fit.unreached = [module for module in self._strangers if module not in new]
+        fit.unreached = [module for module in self._unknown_modules if module not in new]
         self._owners |= {id(module): fit for module in new}
         return fit
 

@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch import nn
 
 from fitdoctor.backends.torch.batches import Batch, Loss, for_loss
 from fitdoctor.checks.registry import Observation
@@ -14,7 +13,7 @@ from fitdoctor.torch.observing.loss_probes import against, read_loss
 from fitdoctor.torch.observing.operations import Listener, OperationLog
 from fitdoctor.torch.observing.replica import Replica
 from fitdoctor.torch.observing.step import recorded_step
-from fitdoctor.torch.probing import borrowed
+from fitdoctor.torch.probing import model_state_kept
 
 
 def observe_batch(model: nn.Module, batch: Batch, loss: Loss) -> list[Observation | None]:
@@ -22,9 +21,8 @@ def observe_batch(model: nn.Module, batch: Batch, loss: Loss) -> list[Observatio
     facts: list[Observation | None] = []
     with suppress(Exception):
         replica, log = Replica([model], [], own_memory=False), OperationLog()
-        device = next(model.parameters()).device
-        batch = tree_map_only(Tensor, lambda t: t.detach().to(device, copy=True), batch)
-        with borrowed(copy := replica.modules[0]):
+        batch = batch.copied_to(next(model.parameters()).device)
+        with model_state_kept(copy := replica.modules[0]):
             output = batch.through(copy)
             log.add(model, batch.inputs, batch.keywords, output)
             with Listener(log.add), LossSpy() as spy:

@@ -41,8 +41,24 @@ class Node(NamedTuple):
         return isinstance(self.call, nn.Module)
 
     @property
+    def data_slots(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.node == DATA]
+
+    @property
     def name(self) -> str:
-        return getattr(self.call, "__name__", "").strip("_")
+        return operation_name(self.call)
+
+    def evaluating(self) -> "Node":
+        """With dropout off, if this is a call of it between two modules."""
+        args, kwargs = self.arguments
+        if not drops_out(self.call, kwargs):
+            return self
+        return self._replace(arguments=(args, kwargs | {"training": False}))
+
+
+def operation_name(function: Any) -> str:
+    """The same for `sub`, `sub_` and `__sub__`."""
+    return getattr(function, "__name__", "").strip("_")
 
 
 def drops_out(call: Any, kwargs: Mapping[str, Any]) -> bool:
@@ -86,17 +102,16 @@ class OperationLog:
         slot = self.slot_of(tensor)
         return slot.node != DATA if slot else is_weight(tensor)
 
-    def add(self, call: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> bool:
-        """Whether it was recorded: operations on data alone are not."""
+    def add(self, call: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> None:
+        """Operations on data alone are not recorded."""
         if not (results := results_of(args, result)):
-            return False
+            return
         is_module = isinstance(call, nn.Module)
         # `1 - target`, in a loss that has already used the target, must change with it.
-        is_followed = (
-            self.slot_of if getattr(call, "__name__", "") == "__rsub__" else self.is_computed
-        )
+        is_reversed = getattr(call, "__name__", "") == "__rsub__"
+        is_followed = self.slot_of if is_reversed else self.is_computed
         if not is_module and not any(map(is_followed, tensors_in((args, kwargs)))):
-            return False
+            return
         if len(self.nodes) >= _MOST_NODES or self._bytes > _MOST_BYTES:
             self.clear()
         slots: list[Slot] = []
@@ -117,7 +132,6 @@ class OperationLog:
         for position, tensor in enumerate(results):
             if not is_weight(tensor) or self.slot_of(tensor):
                 self._slots[id(tensor)] = weakref.ref(tensor), Slot(index, position)
-        return True
 
     def _add_data(self, tensor: Tensor) -> Slot:
         slot = Slot(DATA, len(self.data))
@@ -155,6 +169,6 @@ class Listener(TorchFunctionMode):
         stack = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())][::-1]
         stack = [mode for mode in stack if mode is not self]
         if on:  # beneath the modes that their blocks will pop, but a default device stays lowest
-            stack.insert(bool(stack) and isinstance(stack[0], DeviceContext), self)
+            stack.insert(1 if stack and isinstance(stack[0], DeviceContext) else 0, self)
         for mode in stack:
             _push_mode(mode)

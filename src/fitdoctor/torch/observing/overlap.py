@@ -39,18 +39,18 @@ def validation_among(
         group = [stream for stream in group if not _is_mixture(train, streams[stream])]
         shares = {stream: share_in(train, streams[stream]) for stream in group}
         group.sort(key=lambda s: (round(shares[s], 1), not s.loss.readings, -s.loss.last))
-        for stream in group[:1]:
-            held_out = streams[stream]
-            if shares[stream] < _LEAST_SHARE or not _are_distinctive(train, held_out):
-                return stream
-            if shares[stream] < 0.9 * max(shares.values()) or (prints_validation and most > 1):
-                return stream
-            has_own_rows = size_of(stream.dataset) not in (None, train_rows) and len(group) == 1
-            is_part = (
-                has_own_rows or share_in(held_out, train) < 0.8
-            ) and stream.passes < steps / 2
-            if is_whole and (shares[stream] < 0.95 or (is_part and prints_validation is None)):
-                return stream
+        if not group:
+            continue
+        stream = group[0]
+        held_out, share = streams[stream], shares[stream]
+        if share < _LEAST_SHARE or not _are_distinctive(train, held_out):
+            return stream
+        if share < 0.9 * max(shares.values()) or (prints_validation and most > 1):
+            return stream
+        has_own_rows = size_of(stream.dataset) not in (None, train_rows) and len(group) == 1
+        is_part = (has_own_rows or share_in(held_out, train) < 0.8) and stream.passes < steps / 2
+        if is_whole and (share < 0.95 or (is_part and prints_validation is None)):
+            return stream
     return None
 
 
@@ -78,9 +78,8 @@ def _matrix(sample: Sample, most_rows: int) -> Floats:
     ends = np.cumsum([len(batch) for batch in sample.inputs])
     batches = [x.reshape(len(x), -1) for x in sample.inputs[: np.searchsorted(ends, most_rows) + 1]]
     width = max(batch.shape[1] for batch in batches)
-    return np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in batches])[
-        :most_rows
-    ]
+    padded = [np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in batches]
+    return np.concatenate(padded)[:most_rows]
 
 
 def _are_distinctive(train: Sample, held_out: Sample) -> bool:

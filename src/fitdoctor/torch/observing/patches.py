@@ -42,7 +42,7 @@ class Patches:
         self.observer, self.on_error = observer, on_error
         self.is_paused = False  # while our own code runs, or for good
         self.is_inside = False  # a model, a loader or a backward pass
-        self._thread = threading.get_ident()
+        self._thread: int | None = threading.get_ident()  # that is observed; none after an error
         self._undo = ExitStack()
         observer.listener.on_operation = self._on_operation
 
@@ -111,10 +111,10 @@ class Patches:
             if self.observer.wants_operations and not then_inside:
                 listener.switch(True)
         except Exception as error:
-            self._thread = 0
+            self._thread = None
             self.on_error(error)
         finally:
-            self.is_paused = not self._thread
+            self.is_paused = self._thread is None
 
     def _is_off(self) -> bool:
         return self.is_paused or threading.get_ident() != self._thread
@@ -223,10 +223,10 @@ class Patches:
         try:
             self.observer.after_operation(function, args, kwargs, result)
         except Exception as error:
-            self._thread = 0
+            self._thread = None
             self.on_error(error)
         finally:
-            self.is_paused = not self._thread
+            self.is_paused = self._thread is None
 
 
 for _method in Patches._tell, Patches._takes, Patches._is_off, Patches._on_operation:

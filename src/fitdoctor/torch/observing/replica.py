@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from fitdoctor.checks.places import Place
 from fitdoctor.torch.observing.loss_calls import LossCall, LossSpy, total
-from fitdoctor.torch.observing.operations import DATA, Node, Slot, ancestors, drops_out, results_of
+from fitdoctor.torch.observing.operations import DATA, Node, Slot, results_of
 from fitdoctor.torch.observing.step import Step
 from fitdoctor.torch.observing.tensors import tensors_in
 
@@ -28,9 +28,10 @@ class Replayed(NamedTuple):
         return self.calls[0].prediction if self.calls else self.output
 
 
-def holder(modules: list[nn.Module], weights: Iterable[Tensor]) -> nn.Module:
+def joined_model(modules: list[nn.Module], weights: Iterable[Tensor]) -> nn.Module:
     """One module with every layer, those that a plain list hides included, to name them."""
-    whole = type(type(modules[0]).__name__ if len(modules) == 1 else "model", (nn.Module,), {})()
+    name = type(modules[0]).__name__ if len(modules) == 1 else "model"
+    whole = type(name, (nn.Module,), {})()  # A report names a model after its class.
     if len(modules) == 1:
         whole._modules.update(modules[0]._modules)
         whole._parameters.update(modules[0]._parameters)
@@ -69,7 +70,7 @@ class Replica:
     """Without `own_memory` it reads the user's weights in place, and must not be trained."""
 
     def __init__(self, modules: list[nn.Module], weights: list[Tensor], own_memory: bool) -> None:
-        original = holder(modules, weights)
+        original = joined_model(modules, weights)
         self.copies: dict[int, Any] = {}
         for weight in original.parameters():
             values = weight.detach().clone() if own_memory else weight.detach()
@@ -80,7 +81,7 @@ class Replica:
             if getattr(module, "max_norm", None):  # it rescales its rows as it reads them
                 self.copies[id(module.weight)].data = module.weight.detach().clone()  # type: ignore[operator]
         self.modules = [copy.deepcopy(module, self.copies) for module in modules]
-        self.whole = holder(self.modules, [self.copies[id(weight)] for weight in weights])
+        self.whole = joined_model(self.modules, [self.copies[id(weight)] for weight in weights])
         self.place: Place | None = None  # of the node that is running
 
     def parts(self) -> list[nn.Module]:
@@ -147,15 +148,11 @@ def execute(
 def predict(
     step: Step, arguments: tuple[Any, Any], copy_of: Callable[[Any], Any] = lambda same: same
 ) -> Any:
-    nodes, values = ancestors(step.nodes, [step.output]), data_of(step)
-    for at, node in nodes.items():
-        args, kwargs = node.arguments
-        if drops_out(node.call, kwargs):  # between two modules, where it was recorded as on
-            nodes[at] = node._replace(arguments=(args, kwargs | {"training": False}))
+    nodes, values = {at: node.evaluating() for at, node in step.model_nodes.items()}, data_of(step)
     entry = nodes[step.entry]
     if entry.is_module:
         fresh = tree_map_only(Tensor, torch.clone, arguments)
         nodes[step.entry] = entry._replace(arguments=fresh)
     else:
-        values |= zip([s for s in entry.slots if s.node == DATA], arguments[0], strict=True)
+        values |= zip(entry.data_slots, arguments[0], strict=True)
     return execute(nodes, values, copy_of)

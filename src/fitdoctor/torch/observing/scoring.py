@@ -9,21 +9,21 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from fitdoctor.torch.observing.loss_calls import BINARY, OF_CLASSES, LossCall, LossSpy, total
-from fitdoctor.torch.observing.operations import DATA, Slot, ancestors
+from fitdoctor.torch.observing.loss_calls import (
+    BCE,
+    BINARY,
+    OF_CLASSES,
+    LossCall,
+    LossSpy,
+    total,
+)
+from fitdoctor.torch.observing.operations import DATA, Slot
 from fitdoctor.torch.observing.replica import data_of, execute
 from fitdoctor.torch.observing.step import Step
 from fitdoctor.torch.observing.tensors import same_values, tensors_in
 
 Task = Literal["classes", "binary", "values"]
-UNFIT = (
-    RuntimeError,
-    ValueError,
-    IndexError,
-    KeyError,
-    TypeError,
-    FloatingPointError,
-)  # for tensors of another shape
+_SHAPE_ERRORS = RuntimeError, ValueError, IndexError, KeyError, TypeError, FloatingPointError
 _MOST_CHUNKS = 32
 
 
@@ -41,7 +41,7 @@ class Scorer:
         self.is_direct = len(step.signature) == 1 and (is_returned or is_inside)
         self.shape = prediction.shape  # of what the loss gets
         self.output_shape = self.shape if self.is_direct else output.shape
-        self.is_probability = bool(calls) and calls[0].criterion.name == BINARY[0]
+        self.is_probability = bool(calls) and calls[0].criterion.name == BCE
         self.outputs_probability = self.is_probability and self.is_direct
 
     @cached_property
@@ -60,7 +60,9 @@ class Scorer:
 
     @property
     def classes(self) -> int:
-        return self.shape[1] if self.task == "classes" else 2 * (self.task == "binary")
+        if self.task == "classes":
+            return self.shape[1]
+        return 2 if self.task == "binary" else 0
 
     @cached_property
     def is_squared(self) -> bool:
@@ -71,18 +73,22 @@ class Scorer:
     @cached_property
     def _target_use(self) -> tuple[Any, int] | None:
         """The first operation that takes the target, and which of its tensors that is."""
-        slot = Slot(DATA, -1 if (at := self.step.target_position) is None else at)
-        node = next(
-            (n for n in self.step.nodes.values() if slot in n.slots and not n.weights), None
-        )
-        return (node.call, node.slots.index(slot)) if node and not self.step.signature else None
+        if self.step.signature or self.step.target_position is None:
+            return None
+        slot = Slot(DATA, self.step.target_position)
+        for node in self.step.nodes.values():
+            if slot in node.slots and not node.weights:
+                return node.call, node.slots.index(slot)
+        return None
 
     def target_in(self, function: Any, tensors: list[Tensor]) -> Tensor | None:
         """If this is the operation by which a loss that the user wrote takes its target."""
-        use, like = self._target_use, self.step.target
-        if not use or like is None or function != use[0] or len(tensors) <= max(use[1], 1):
+        if not self._target_use or (like := self.step.target) is None:
             return None
-        target, other = tensors[use[1]], tensors[use[1] == 0]
+        operation, at = self._target_use
+        if function != operation or len(tensors) <= max(at, 1):
+            return None
+        target, other = tensors[at], tensors[0 if at else 1]
         is_alike = (target.dtype, target.shape[1:]) == (like.dtype, like.shape[1:])
         is_beside = other.is_floating_point() and other.shape[:1] == target.shape[:1]
         return target if is_alike and is_beside and not target.requires_grad else None
@@ -108,20 +114,19 @@ class Scorer:
 
     def predicted(self, scores: Tensor, is_probability: bool) -> Tensor:
         if self.task == "binary":
-            return (scores.flatten() > 0.5 * is_probability).long()
+            return (scores.flatten() > (0.5 if is_probability else 0)).long()
         return scores.argmax(1 if scores.ndim == len(self.shape) else -1).flatten()
 
     def loss(self, output: Tensor, target: Tensor | None) -> float | None:
         """None if the recorded loss cannot take them."""
-        with suppress(*UNFIT), torch.no_grad():
+        with suppress(*_SHAPE_ERRORS), torch.no_grad():
             if (like := self.step.target) is not None:
                 if target is None:
                     return None
-                target = _shaped(target, like.shape).to(like)
+                target = shaped_like(target, like.shape).to(like)
             if self.is_direct and self.criterion and target is not None:
-                return total(
-                    [self.criterion(_shaped(output, self.shape).to(target.device), target)]
-                )
+                output = shaped_like(output, self.shape).to(target.device)
+                return total([self.criterion(output, target)])
             return self._in_chunks(output, target)
         return None
 
@@ -145,9 +150,8 @@ class Scorer:
     def _has_other_rows(self) -> bool:
         """Such as a mask or weights, which would stay those of the first batch."""
         step = self.step
-        model = ancestors(step.nodes, [step.output])
-        slots = {slot for at, node in step.nodes.items() if at not in model for slot in node.slots}
-        others = [step.data[slot.position] for slot in slots if slot.node == DATA]
+        slots = {slot for node in step.loss_nodes.values() for slot in node.data_slots}
+        others = [step.data[slot.position] for slot in slots]
         return any(
             tensor is not step.target
             and tensor.shape[:1] == self.output_shape[:1] != ()
@@ -156,9 +160,7 @@ class Scorer:
         )
 
     def _replayed(self, output: Tensor, target: Tensor | None) -> float:
-        step = self.step
-        model = ancestors(step.nodes, [step.output])
-        tail = {at: node for at, node in step.nodes.items() if at not in model}
+        step, tail = self.step, self.step.loss_nodes
         if any(node.is_module for node in tail.values()):
             raise ValueError("The loss runs a model.")
         if self._has_other_rows:
@@ -171,7 +173,7 @@ class Scorer:
         return total(spy.calls) if step.signature else values[step.loss].mean().item()
 
 
-def _shaped(tensor: Tensor, like: torch.Size) -> Tensor:
+def shaped_like(tensor: Tensor, like: torch.Size) -> Tensor:
     """A batch of longer sequences keeps its shape."""
     if tensor.ndim == len(like) or not like:
         return tensor

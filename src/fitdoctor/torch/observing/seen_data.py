@@ -52,7 +52,8 @@ class SeenData:
         target, inputs = self.fit.samples[0].target, self.inputs
         if inputs is None or target is None or inputs.ndim < 2 or not target.ndim:
             return 0
-        return int(len(inputs) != len(target) == inputs.shape[1])
+        is_sequence_first = len(inputs) != len(target) and inputs.shape[1] == len(target)
+        return 1 if is_sequence_first else 0
 
     @cached_property
     def train(self) -> Sample:
@@ -93,13 +94,10 @@ class SeenData:
 
     @cached_property
     def validation(self) -> Stream | None:
-        printed = self.printed
-        lengths = (
-            [len(printed.validation), *map(len, (m.curve for m in printed.metrics))]
-            if printed
-            else []
-        )
-        prints_validation = max(lengths) > 1 if lengths else None
+        prints_validation = None
+        if printed := self.printed:
+            curves = [printed.validation, *(metric.curve for metric in printed.metrics)]
+            prints_validation = max(map(len, curves)) > 1
         train, others = self.identities
         is_whole = self.is_whole or train is not self.train
         return validation_among(
@@ -113,14 +111,14 @@ class SeenData:
 
     @cached_property
     def targets(self) -> Tensor | None:
-        steps, scorer = (*self.fit.samples, *self.fit.late_samples), self.fit.scorer
+        steps, scorer = self.fit.all_samples, self.fit.scorer
         return joined(scorer, [step.target for step in steps]) if scorer else None
 
     @cached_property
     def has_one_label_a_row(self) -> bool:
-        scorer, first = self.fit.scorer, self.train.targets[:1]
-        labels = scorer and scorer.classes and joined(scorer, first)
-        return isinstance(labels, Tensor) and len(labels) == len(self.train.inputs[0])
+        scorer = self.fit.scorer
+        labels = joined(scorer, self.train.targets[:1]) if scorer and scorer.classes else None
+        return labels is not None and len(labels) == len(self.train.inputs[0])
 
     @cached_property
     def input_scale(self) -> Scale | None:
@@ -180,14 +178,12 @@ class SeenData:
 
     @cached_property
     def order(self) -> BatchOrder | None:
-        scorer, steps = self.fit.scorer, (*self.fit.samples, *self.fit.late_samples)
+        scorer, steps = self.fit.scorer, self.fit.all_samples
         if not scorer or self.fit.has_several_losses or not self.has_one_label_a_row:
             return None
         labels = [scorer.labels(s.target).cpu().numpy() for s in steps if s.target is not None]
         # With accumulated gradients, the batches of one update count as one.
-        each = (
-            max(1, round(self.fit.steps / self.fit.optimizer_steps)) if self.fit.optimizers else 1
-        )
+        each = self.fit.passes_per_update
         updates = [np.concatenate(labels[at : at + each]) for at in range(0, len(labels), each)]
         return batch_order([update[update >= 0] for update in updates])
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import thread_time
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from fitdoctor.checks.verdict import WIRING_QUESTIONS
 from fitdoctor.core.evidence import Evidence, Finding
@@ -18,6 +18,12 @@ _SECONDS_AT_THE_END, _SECONDS_BEFORE = 2.5, 1.0  # for trials, over all fits
 _FEWEST_STEPS = 4  # of a fit that is reported beside others
 
 
+class _Examined(NamedTuple):
+    number: int
+    steps: int
+    evidence: Evidence
+
+
 class Session:
     """`warn` hears of each fault as soon as it shows, with the step."""
 
@@ -28,7 +34,7 @@ class Session:
         self.observer = Observer(Events(self._on_progress, self._on_end), transcribes)
         self.failure = ""  # why the observing ended early
         self._patches = Patches(self.observer, self._on_error)
-        self._ended: deque[tuple[int, int, Evidence]] = deque(maxlen=_MOST_FITS)
+        self._ended: deque[_Examined] = deque(maxlen=_MOST_FITS)
         self._warned: set[str] = set()
         self._seconds = _SECONDS_BEFORE
 
@@ -49,21 +55,22 @@ class Session:
         with self._patches.paused():
             for fit in reversed(self.observer.fits):
                 fit.settle()
-                fit.notes += [self.failure] * bool(self.failure and self.failure not in fit.notes)
+                if self.failure and self.failure not in fit.notes:
+                    fit.notes.append(self.failure)
                 examination = Examination(
                     fit, printed[0] if is_alone else None, end - thread_time(), is_over=True
                 )
-                fits.append((fit.number, fit.steps, examination.evidence()))
-        fits.sort(key=lambda fit: fit[0])
-        real = [evidence for _, steps, evidence in fits if steps >= _FEWEST_STEPS]
-        return real or [evidence for *_, evidence in fits[-1:]]
+                fits.append(_Examined(fit.number, fit.steps, examination.evidence()))
+        fits.sort(key=lambda fit: fit.number)
+        reported = [fit for fit in fits if fit.steps >= _FEWEST_STEPS] or fits[-1:]
+        return [fit.evidence for fit in reported]
 
     @property
     def last_fit(self) -> FitRecord | None:
         """That of the last of the reports, if it had not ended before the script did."""
         fits = [fit for fit in self.observer.fits if fit.steps >= _FEWEST_STEPS]
         fit = max(fits, key=lambda fit: fit.number, default=None)
-        later = (number for number, steps, _ in self._ended if steps >= _FEWEST_STEPS)
+        later = (each.number for each in self._ended if each.steps >= _FEWEST_STEPS)
         return fit if fit and fit.number > max(later, default=-1) else None
 
     def _on_progress(self, fit: FitRecord) -> None:
@@ -72,7 +79,8 @@ class Session:
             return
         start = thread_time()
         evidence = Examination(fit, None, 0, is_over=False).evidence(WIRING_QUESTIONS)
-        self._seconds -= (thread_time() - start) * (not is_first)
+        if not is_first:
+            self._seconds -= thread_time() - start
         for finding in evidence.findings:
             # Without the end of the run, a script's scores on training rows look like overlap.
             if finding.code not in self._warned and finding.code != "test-overlap":
@@ -82,7 +90,7 @@ class Session:
     def _on_end(self, fit: FitRecord) -> None:
         start = thread_time()
         evidence = Examination(fit, None, self._seconds, is_over=True).evidence()
-        self._ended.append((fit.number, fit.steps, evidence))
+        self._ended.append(_Examined(fit.number, fit.steps, evidence))
         self._seconds -= thread_time() - start
 
     def _on_error(self, error: Exception) -> None:

@@ -39,12 +39,23 @@ class Step:
         """The batch, as the model gets it."""
         node = self.nodes[self.entry]
         if not node.is_module:
-            return tuple(self.data[s.position] for s in node.slots if s.node == DATA), {}
+            return tuple(self.data[s.position] for s in node.data_slots), {}
         return tree_map_only(
             Slot,
             lambda slot: self.data[slot.position] if slot.node == DATA else None,
             node.arguments,
         )
+
+    @property
+    def model_nodes(self) -> dict[int, Node]:
+        """From the batch to the model's output."""
+        return ancestors(self.nodes, [self.output])
+
+    @property
+    def loss_nodes(self) -> dict[int, Node]:
+        """From there to the loss."""
+        model = self.model_nodes
+        return {at: node for at, node in self.nodes.items() if at not in model}
 
     @cached_property
     def inputs(self) -> list[Tensor]:
@@ -68,11 +79,11 @@ def recorded_step(log: OperationLog, loss: Tensor, calls: Sequence[LossCall]) ->
     if not (output := _output(log, nodes, end, predicted)):
         return None
     model = ancestors(nodes, [output])
-    takers = [at for at, node in model.items() if any(s.node == DATA for s in node.slots)]
+    takers = [at for at, node in model.items() if node.data_slots]
     if not takers:
         return None
     entry = next((at for at in takers if model[at].is_module), takers[0])
-    used = {slot.position for node in nodes.values() for slot in node.slots if slot.node == DATA}
+    used = {slot.position for node in nodes.values() for slot in node.data_slots}
     data = {at: log.data[at].clone() for at in sorted(used)}
     step = Step(nodes, data, end, output, entry, None, signature(calls))
     step.other_calls = [
@@ -84,7 +95,7 @@ def recorded_step(log: OperationLog, loss: Tensor, calls: Sequence[LossCall]) ->
         for call in calls[1 : len(step.signature)]
     ]
     if not calls:
-        step.target = _target(step, [node for at, node in nodes.items() if at not in model])
+        step.target = _target(step)
     elif (slot := log.slot_of(calls[0].target)) and slot.node == DATA:
         step.target = data.get(slot.position)
     if calls and step.target is None:
@@ -105,7 +116,7 @@ def _output(
     # With bare tensors, the model ends where a second tensor with as many rows comes in.
     rows = None
     for node in nodes.values():
-        data = [log.data[s.position] for s in node.slots if s.node == DATA]
+        data = [log.data[slot.position] for slot in node.data_slots]
         lengths = [len(tensor) for tensor in data if tensor.ndim]
         if rows in lengths and node.name in _TAKE_TARGETS:
             return next((slot for slot in node.slots if slot.node != DATA), None)
@@ -113,11 +124,11 @@ def _output(
     return None
 
 
-def _target(step: Step, tail: list[Node]) -> Tensor | None:
+def _target(step: Step) -> Tensor | None:
     """Of a loss that the user wrote: the first tensor in it with a value for each row."""
     rows = {size for tensor in step.inputs[:1] for size in tensor.shape[:2]}
-    for node in tail:
-        data = [step.data[slot.position] for slot in node.slots if slot.node == DATA]
+    for node in step.loss_nodes.values():
+        data = [step.data[slot.position] for slot in node.data_slots]
         # In `scores[arange(n), labels]`, the labels come last.
         for tensor in reversed(data):
             if tensor.ndim and len(tensor) in rows and tensor.dtype is not torch.bool:

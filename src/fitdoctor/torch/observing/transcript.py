@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from fitdoctor.backends.torch.schedules import momentum_of
+from fitdoctor.backends.torch.batches import are_equal
+from fitdoctor.backends.torch.optimizers import momentum_of
 from fitdoctor.backends.torch.user_model import row_bytes
 from fitdoctor.core.arrays import Ints
-from fitdoctor.torch.observing.operations import DATA
 from fitdoctor.torch.observing.places import name_of, running_framework
 from fitdoctor.torch.observing.step import Step
 
@@ -86,10 +86,10 @@ class Transcript:
     def _begin(self) -> None:
         first = self.first_steps[0]
         rows, entry = len(first.inputs[0]), first.nodes[first.entry]
-        given = {slot.position for slot in entry.slots if slot.node == DATA}
+        given = {slot.position for slot in entry.data_slots}
         for number, (position, tensor) in enumerate(first.data.items()):
             others = [[*step.data.values()][number] for step in self.first_steps[1:]]
-            varies = not all(_same(tensor, other) for other in others)
+            varies = not all(are_equal(tensor, other) for other in others)
             is_input = position in given and tensor.shape[:1] == (rows,)
             if tensor.ndim and (varies or is_input or tensor is first.target):
                 self.columns.append(number)
@@ -102,7 +102,7 @@ class Transcript:
             is_constant = number not in self.columns and tensor.ndim
             if number in self.columns and len(tensor) % rows:
                 self._fail("not all tensors of a batch have its rows on their first axis")
-            elif is_constant and not _same(tensor, resized(was, len(first.inputs[0]), rows)):
+            elif is_constant and not are_equal(tensor, resized(was, len(first.inputs[0]), rows)):
                 self._fail("its steps take values that change, and that are not rows")
         if self.failure:
             return
@@ -135,7 +135,3 @@ def resized(constant: Tensor, old: int, new: int) -> Tensor:
     shape = [*constant.shape]
     shape[shape.index(old)] = new
     return constant.new_zeros(shape)
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and torch.equal(a.nan_to_num(), b.nan_to_num())

@@ -1,16 +1,15 @@
 """Repeats the first steps on a copy of the first weights, with one thing changed."""
 
 import copy
-import inspect
 import math
 import statistics
 from collections.abc import Callable
 from time import thread_time
-from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
+from fitdoctor.backends.torch.optimizers import arguments_for, held_by, options_of
 from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.checks.training import Variation
 from fitdoctor.torch.observing.baselines import constant_loss
@@ -71,7 +70,7 @@ def _losses(
     optimizers = [_copy_for(replica, optimizer) for optimizer in fit.optimizers]
     optimizers = optimizers or [torch.optim.SGD(replica.whole.parameters())]
     if change.unfreezes:
-        held = {id(w) for each in optimizers for g in each.param_groups for w in g["params"]}
+        held = held_by(*optimizers)
         others = [weight for weight in replica.whole.parameters() if id(weight) not in held]
         replica.whole.requires_grad_(True)
         if others:
@@ -80,7 +79,7 @@ def _losses(
     highest = max(group["lr"] for group in groups)
     shares = [group["lr"] / highest if highest else 1 for group in groups]
     weights = [weight for weight in replica.whole.parameters() if weight.requires_grad]
-    per_update = max(1, round(fit.steps / (fit.optimizer_steps or fit.steps)))
+    per_update = fit.passes_per_update
     first_rate = fit.rate_by_hand or fit.rates.totals[0]
     losses: list[float] = []
     seed_everything(0)
@@ -107,16 +106,10 @@ def _losses(
 
 def _copy_for(replica: Replica, optimizer: Optimizer) -> Optimizer:
     """Of the same kind and with the same options, but new, and for the copy's weights."""
-    groups: list[dict[str, Any]] = [
-        {
-            key: copy.copy(value)
-            for key, value in group.items()
-            if key not in ("params", "param_names")
-        }
-        | {"params": [replica.copies[id(w)] for w in group["params"] if id(w) in replica.copies]}
-        for group in optimizer.param_groups
-    ]
-    kind: Any = type(optimizer)
-    accepted = inspect.signature(kind).parameters
-    options = {key: value for key, value in optimizer.defaults.items() if key in accepted}
-    return kind([group for group in groups if group["params"]], **options)
+    groups = []
+    for group in optimizer.param_groups:
+        options = {key: copy.copy(value) for key, value in options_of(group).items()}
+        if weights := [replica.copies[id(w)] for w in group["params"] if id(w) in replica.copies]:
+            groups.append(options | {"params": weights})
+    kind = type(optimizer)
+    return kind(groups, **arguments_for(kind, optimizer.defaults))

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from fitdoctor.backends.torch.optimizers import held_by
 from fitdoctor.checks.training import LeftOut, Updates
+from fitdoctor.torch.layers import Layer, is_plain_tensor, layers_of, norm
 from fitdoctor.torch.observing.initial_weights import look_untrained
-from fitdoctor.torch.weighted import Layer, layers_of, length
 
 _ENOUGH_UPDATES, _MOST_PASSES = 8, 64
 
@@ -37,9 +38,9 @@ class FirstUpdate:
     def rate(self) -> float | None:
         """None unless the weight has moved straight down its gradient."""
         move = (self.before - self.weight.detach()).flatten().float()
-        lengths = float(move.norm()), float(self.gradient.norm())
-        is_straight = float(move @ self.gradient) > 0.99 * lengths[0] * lengths[1] > 0
-        return lengths[0] / lengths[1] if is_straight else None
+        distance, gradient = float(move.norm()), float(self.gradient.norm())
+        is_straight = float(move @ self.gradient) > 0.99 * distance * gradient > 0
+        return distance / gradient if is_straight else None
 
 
 class UpdateLog:
@@ -52,7 +53,7 @@ class UpdateLog:
 
     def before_backward(self, leaves: Iterable[Tensor]) -> None:
         for weight in leaves:
-            if id(weight) not in self.followed and type(weight) in (nn.Parameter, Tensor):
+            if id(weight) not in self.followed and is_plain_tensor(weight):
                 self.followed[id(weight)] = _Followed(weight, _fingerprints([weight])[0])
         self._note_changes()
         followed = list(self.followed.values())
@@ -69,7 +70,7 @@ class UpdateLog:
             each.gradients += each.is_pending
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        held = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        held = held_by(optimizer)
         self.held |= held
         self.optimizer_steps += 1
         if has_closure or self.is_done:
@@ -128,7 +129,7 @@ class UpdateLog:
 
     def _gradient_sizes(self) -> list[float]:
         gradients = [each.weight.grad for each in self.followed.values()]
-        return _numbers([0.0 if each is None else length(each) for each in gradients])
+        return _numbers([0.0 if each is None else norm(each) for each in gradients])
 
 
 def _is_bare(layer: Layer) -> bool:

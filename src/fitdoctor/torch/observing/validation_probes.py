@@ -17,7 +17,7 @@ from fitdoctor.torch.observing.loss_calls import signature, total
 from fitdoctor.torch.observing.operations import drops_out
 from fitdoctor.torch.observing.replica import Replica, parts_of
 from fitdoctor.torch.observing.rows import moved
-from fitdoctor.torch.probing import borrowed
+from fitdoctor.torch.probing import model_state_kept
 
 _MOST_ROWS, _MOST_BATCHES = 512, 16
 _NORMS = nn.modules.batchnorm._BatchNorm
@@ -41,18 +41,18 @@ def active_in(fit: FitRecord, replica: Replica, stream: Stream) -> str:
     parts = parts_of(fit.modules)
     training = [part for part, mode in zip(parts, stream.modes, strict=False) if mode]
     if any(isinstance(part, _NORMS) and part.track_running_stats for part in training):
-        return " and ".join(["dropout"] * any(map(_drops, training)) + ["batch normalisation"])
+        return _named(any(map(_drops, training)), normalisation=True)
     if stream.has_dropout or any(map(_drops, training)):
         return "dropout"
     _set_modes(replica, stream.modes)
-    with borrowed(replica.whole), torch.no_grad(), _RandomLayers() as seen:
+    with model_state_kept(replica.whole), torch.no_grad(), _RandomLayers() as seen:
         replica.predict(fit.samples[0], stream.sample[0].arguments)
-    return "dropout" * seen.has_dropout
+    return _named(seen.has_dropout, normalisation=False)
 
 
 def idle_in(fit: FitRecord) -> str:
     """What a model that is left in evaluation mode goes without. Modes of parts are on purpose."""
-    first, *later = fit.modes
+    first, later = fit.first_modes, fit.later_modes
     if not later or any(any(modes) for modes in later) or not fit.modules:
         return ""
     parts = parts_of(fit.modules)
@@ -61,9 +61,12 @@ def idle_in(fit: FitRecord) -> str:
     if not any(first):
         norms = [norm for norm in norms if norm.num_batches_tracked == 0]
         if not all(weight.requires_grad for weight in fit.weights):
-            return "batch normalisation" * bool(norms)
-    idle = ["dropout"] * any(map(_drops, parts)) + ["batch normalisation"] * bool(norms)
-    return " and ".join(idle)
+            return _named(dropout=False, normalisation=bool(norms))
+    return _named(any(map(_drops, parts)), bool(norms))
+
+
+def _named(dropout: bool, normalisation: bool) -> str:
+    return " and ".join(["dropout"] * dropout + ["batch normalisation"] * normalisation)
 
 
 def rescaled(
@@ -83,7 +86,7 @@ def refreshed(fit: FitRecord, replica: Replica, stream: Stream) -> tuple[float, 
     if not norms:
         return None
     before = _loss(fit, replica, stream)
-    with borrowed(replica.whole), torch.no_grad():
+    with model_state_kept(replica.whole), torch.no_grad():
         _set_modes(replica, stream.modes)
         for norm in norms:
             norm.reset_running_stats()
@@ -108,7 +111,7 @@ def _loss(
     if not (scorer := fit.scorer):
         return None
     losses, rows = 0.0, 0
-    with borrowed(replica.whole), torch.no_grad():
+    with model_state_kept(replica.whole), torch.no_grad():
         _set_modes(replica, stream.modes)
         seed_everything(0)
         for held in stream.sample[:_MOST_BATCHES]:

@@ -4,7 +4,7 @@ import copy
 from functools import partial
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from fitdoctor.backends.torch.arguments import FEWEST_ROWS, make_trainer
 from fitdoctor.backends.torch.backend import ModuleBackend
@@ -15,6 +15,7 @@ from fitdoctor.backends.torch.user_model import UserModel
 from fitdoctor.core.evidence import Evidence, History
 from fitdoctor.core.phrases import number
 from fitdoctor.core.runs import Curve
+from fitdoctor.torch.layers import layers_of
 from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.initial_weights import look_untrained
 from fitdoctor.torch.observing.observer import Observer
@@ -24,7 +25,6 @@ from fitdoctor.torch.rebuilding.model import rebuilt, validation_loss
 from fitdoctor.torch.rebuilding.refusal import CannotRebuild
 from fitdoctor.torch.rebuilding.rows import RowLayout, as_row_sets
 from fitdoctor.torch.rebuilding.updates import clip_of, optimizer_of, order_of_batches
-from fitdoctor.torch.weighted import layers_of
 
 # How far the rebuilt run may end from the script's, whose dropout it cannot repeat.
 _OF_LOSS, _OF_CONSTANT = 0.15, 0.02
@@ -47,10 +47,7 @@ class ScriptBackend(ModuleBackend):
         if valid.count < FEWEST_ROWS:
             raise CannotRebuild(f"it validates on fewer than {FEWEST_ROWS} rows")
         model, loss, scale = rebuilt(fit, layout)
-        missed = [f.evidence["layers"] for f in diagnosis.findings if f.code == "not-in-optimizer"]
-        layers = [x for x in layers_of(fit.whole) if missed and x.name in missed[0]]
-        unchanged = [weight for layer in layers for weight in layer.weights]
-        make_optimizer, schedule = optimizer_of(fit, transcript, model, list(unchanged))
+        make_optimizer, schedule = optimizer_of(fit, transcript, model, _left_out(fit, diagnosis))
         order, parts = order_of_batches(fit, transcript, examples.count, stream.passes)
 
         factory = Factory(partial(copy.deepcopy, model), make_optimizer, may_be_trained=True)
@@ -86,7 +83,7 @@ class ScriptBackend(ModuleBackend):
             transcript.framework,
             [name for name in model.unlisted if "[" in name],
         )
-        self.readings = stream.passes
+        self.validations = stream.passes
 
     def code(self, settings: ModuleSettings, factor: float, left_out: list[int]) -> str:
         return str(ScriptEdits(self._script, self.trainer, settings, factor))
@@ -131,6 +128,15 @@ def _obstacle(fit: FitRecord, data: SeenData) -> str:
     if not (data.validation and data.validation.sample and data.validation.loss.readings):
         return "no validation rows with their targets were seen in PyTorch"
     return ""
+
+
+def _left_out(fit: FitRecord, diagnosis: Evidence) -> list[Tensor]:
+    """The weights that the script's optimiser was found not to change."""
+    for finding in diagnosis.findings:
+        if finding.code == "not-in-optimizer":
+            layers = [x for x in layers_of(fit.whole) if x.name in finding.evidence["layers"]]
+            return [weight for layer in layers for weight in layer.weights]
+    return []
 
 
 def _is_from_a_hub(model: nn.Module) -> bool:

@@ -16,6 +16,7 @@ from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.loss_calls import NAMES, Criterion, LossSpy
 from fitdoctor.torch.observing.operations import DATA, Node, Slot, ancestors, drops_out
 from fitdoctor.torch.observing.replica import Replica, data_of, execute, parts_of
+from fitdoctor.torch.observing.scoring import shaped_like
 from fitdoctor.torch.observing.tensors import tensors_in
 from fitdoctor.torch.observing.transcript import by_row, resized
 from fitdoctor.torch.rebuilding.rows import RowLayout
@@ -63,13 +64,13 @@ class ScriptModel(nn.Module):
         self.returns: Literal["end", "scores", "loss"] = "loss"
         self.scores_loss_calls = False
         pairs = zip(parts_of(replica.modules), modes, strict=False)
-        self._idle = [part for part, is_training in pairs if not is_training]
+        self._evaluating = [part for part, is_training in pairs if not is_training]
         self._drops_out = any(drops_out(n.call, n.arguments[1]) for n in graph.nodes.values())
 
     def train(self, mode: bool = True) -> Self:
         """Layers that the script kept in evaluation mode stay there."""
         super().train(mode)
-        for part in self._idle:
+        for part in self._evaluating:
             part.training = False
         return self
 
@@ -77,7 +78,7 @@ class ScriptModel(nn.Module):
         graph, rows = self.graph, len(batch[0])
         values, nodes = graph.values(batch, rows), graph.nodes
         if self._drops_out and not self.training:
-            nodes = {at: _evaluating(node) for at, node in nodes.items()}
+            nodes = {at: node.evaluating() for at, node in nodes.items()}
         if self.returns == "loss" and self.scores_loss_calls and not self.training:
             with LossSpy() as spy:  # as the curves count it, without any penalty
                 execute(nodes, values)
@@ -85,15 +86,8 @@ class ScriptModel(nn.Module):
         last = execute(nodes, values)
         if self.returns == "scores":
             return next(t for t in tensors_in(last) if t.ndim and t.is_floating_point())
-        return (
-            values[graph.end].mean() if self.returns == "loss" else by_row(values[graph.end], rows)
-        )
-
-
-def _evaluating(node: Node) -> Node:
-    args, kwargs = node.arguments
-    is_on = drops_out(node.call, kwargs)
-    return node._replace(arguments=(args, kwargs | {"training": False})) if is_on else node
+        end = values[graph.end]
+        return end.mean() if self.returns == "loss" else by_row(end, rows)
 
 
 @dataclass(frozen=True)
@@ -103,12 +97,8 @@ class _CriterionLoss:
     criterion: Criterion
     shapes: tuple[torch.Size, torch.Size]
 
-    def __call__(self, *pair: Tensor) -> Tensor:
-        shaped = [
-            tensor if tensor.ndim == len(shape) else tensor.reshape(-1, *shape[1:])
-            for tensor, shape in zip(pair, self.shapes, strict=True)
-        ]
-        return self.criterion(*shaped).value
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        return self.criterion.value(*map(shaped_like, (output, target), self.shapes))
 
 
 @dataclass(frozen=True)
@@ -129,17 +119,16 @@ class _WrittenLoss:
 def rebuilt(fit: FitRecord, layout: RowLayout) -> tuple[ScriptModel, Loss, float]:
     """The model, its loss, and the factor that makes that the loss which the script trained on."""
     assert fit.initial
-    model = ScriptModel(fit.initial, _graph(fit.initial, layout), fit.modes[0])
+    model = ScriptModel(fit.initial, _graph(fit.initial, layout), fit.first_modes)
     whole, device = model.graph, fit.weights[0].device
     batches = [[field.to(device) for field in chunk] for chunk in layout.training()[:2]]
     buffers = [(each, each.clone()) for each in model.buffers()]
-    wanted = [_gradient(model, lambda b=batch: model(*b)) for batch in batches]
+    wanted = [_gradient(model, batch) for batch in batches]
     try:
-        for model.returns, model.graph, loss in _forms(fit, layout, whole):
+        for returns, graph, loss in _forms(fit, layout, whole):
+            model.returns, model.graph = returns, graph
             with suppress(Exception):  # Without its targets, a user's model may fail in any way.
-                ours = [
-                    _gradient(model, lambda b=b, f=loss: f(model(*b[:-1]), b[-1])) for b in batches
-                ]
+                ours = [_gradient(model, batch, loss) for batch in batches]
                 if scale := _factor(torch.cat(wanted), torch.cat(ours)):
                     return model, loss, scale
     finally:
@@ -165,7 +154,7 @@ def _graph(replica: Replica, layout: RowLayout) -> StepGraph:
         args, kwargs = tree_map_only(Tensor, replica.copy_of, node.arguments)
         # The size of a batch may be written into a shape.
         shape = values[Slot(at, 0)].shape
-        if node.name in ("view", "reshape") and shape and -1 not in _flat(args[1:])[:1]:
+        if node.name in ("view", "reshape") and shape and _first_size(args[1:]) != -1:
             args = args[0], (-1, *shape[1:])
         nodes[at] = node._replace(
             call=replica.copy_of(node.call), arguments=(args, kwargs), weights=[]
@@ -175,8 +164,9 @@ def _graph(replica: Replica, layout: RowLayout) -> StepGraph:
     return StepGraph(nodes, step.loss, fields, constants, rows)
 
 
-def _flat(sizes: Sequence[Any]) -> list[Any]:
-    return list(sizes[0] if sizes and isinstance(sizes[0], Sequence) else sizes)
+def _first_size(sizes: Sequence[Any]) -> Any:
+    """They are given one by one, or as one tuple."""
+    return next(iter(sizes[0] if sizes and isinstance(sizes[0], Sequence) else sizes), None)
 
 
 def _forms(
@@ -189,8 +179,8 @@ def _forms(
     if len(step.signature) == 1 and scorer.criterion:
         loss = _CriterionLoss(scorer.criterion, (scorer.shape, step.target.shape))
         calls = [node for node in step.nodes.values() if node.name in NAMES]
-        for slot in [s for node in calls[:1] for s in node.slots if s.node != DATA][:1]:
-            yield "end", whole.ending(slot), loss
+        if computed := [slot for node in calls[:1] for slot in node.slots if slot.node != DATA]:
+            yield "end", whole.ending(computed[0]), loss
         yield "scores", whole.ending(step.output), loss
     elif not step.signature and step.output != step.loss:
         model = whole.ending(step.output)
@@ -200,11 +190,13 @@ def _forms(
             yield "end", model, written
 
 
-def _gradient(model: nn.Module, compute: Any) -> Tensor:
+def _gradient(model: nn.Module, batch: list[Tensor], loss: Loss | None = None) -> Tensor:
+    """A sample of it. Without `loss`, the model returns its own."""
     seed_everything(0)
     weights = [weight for weight in model.train().parameters() if weight.requires_grad]
     with torch.enable_grad():
-        gradients = torch.autograd.grad(compute(), weights, materialize_grads=True)
+        value = loss(model(*batch[:-1]), batch[-1]) if loss else model(*batch)
+        gradients = torch.autograd.grad(value, weights, materialize_grads=True)
     samples = [g.to_dense().flatten()[:: g.numel() // 10_000 + 1].cpu().double() for g in gradients]
     return torch.cat(samples)
 

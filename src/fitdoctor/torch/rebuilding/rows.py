@@ -60,9 +60,7 @@ class RowLayout:
 
     def _input_paths(self) -> dict[int, str]:
         entry = self.step.nodes[self.step.entry]
-        given = (
-            entry.arguments if entry.is_module else ([s for s in entry.slots if s.node == DATA], {})
-        )
+        given = entry.arguments if entry.is_module else (entry.data_slots, {})
         slots = {p: s for p, s in _by_path(entry.call, given).items() if isinstance(s, Slot)}
         return {
             slot.position: path
@@ -79,8 +77,9 @@ class RowLayout:
         for batch in batches:
             given, tensors = _by_path(entry.call, batch.arguments), tensors_in(batch.arguments)
             fields = [given.get(self._paths.get(position, "")) for position in self.fields]
-            for position, number in self._other_targets.items() if batch.other_targets else ():
-                fields[self.fields.index(position)] = batch.other_targets[number]
+            if batch.other_targets:
+                for position, number in self._other_targets.items():
+                    fields[self.fields.index(position)] = batch.other_targets[number]
             if fields[0] is None and len(tensors) == 1:  # It is passed in another way.
                 fields[0] = tensors[0]
             if self.has_target and not isinstance(fields[-1], Tensor):
@@ -116,12 +115,13 @@ class Padding:
     values: list[float]  # for each field
 
     def __call__(self, rows: list[tuple[Tensor, ...]]) -> list[Tensor]:
-        return [
-            nn.utils.rnn.pad_sequence(list(field), True, value)
-            if field[0].ndim
-            else torch.stack(field)
-            for field, value in zip(zip(*rows, strict=True), self.values, strict=True)
-        ]
+        return list(map(_padded, zip(*rows, strict=True), self.values))
+
+
+def _padded(field: Sequence[Tensor], value: float) -> Tensor:
+    if not field[0].ndim:
+        return torch.stack(list(field))
+    return nn.utils.rnn.pad_sequence(list(field), batch_first=True, padding_value=value)
 
 
 def as_row_sets(*sets: list[list[Tensor]]) -> list[Examples]:

@@ -81,7 +81,8 @@ def _untreated(diagnosis: Evidence, reason: str) -> Report:
 
 def _weights(model: nn.Module) -> bytes:
     """Under the names that the script's own model has for them, if it is one module."""
-    state = {name: value.cpu() for name, value in state_of(model).items() if name != "idle"}
+    state = {name: value.cpu() for name, value in state_of(model).items()}
+    state.pop("placeholder", None)  # for an optimiser that holds none of the script's weights
     parts = len(model.get_submodule("parts")._modules)
     return safetensors.torch.save({users_name(name, parts): value for name, value in state.items()})
 
@@ -90,9 +91,11 @@ def _joined(
     diagnosis: Evidence, study: Evidence, backend: ScriptBackend, options: Options
 ) -> Evidence:
     assert diagnosis.run and study.score
-    agreement = "follows its curves" if backend.readings > 1 else "ends where the script did"
+    agreement = "follows its curves" if backend.validations > 1 else "ends where the script did"
     note = f"The training was rebuilt from its first weights and batches, and {agreement}."
-    note += " The saved weights are for the script with the changes below." * bool(study.changes)
+    if study.changes:
+        note += " The saved weights are for the script with the changes below."
+    has_learned = _has_learned(diagnosis, study)
     is_checked = not study.partial or study.score.start is not None
     settings = {"effort": options.effort} | ({"budget": options.budget} if options.budget else {})
     return replace(
@@ -103,8 +106,8 @@ def _joined(
         score=study.score,
         remedies=[effect for effect in study.remedies if effect.name != "more-data"],
         combined=study.combined,
-        changes=study.changes if _has_learned(diagnosis, study) else {},
-        snippet=study.snippet * _has_learned(diagnosis, study),
+        changes=study.changes if has_learned else {},
+        snippet=study.snippet if has_learned else "",
         engine=study.engine,
         partial=study.partial,
         interrupted=study.interrupted,
@@ -140,9 +143,8 @@ def _next_step(diagnosis: Evidence, study: Evidence) -> str:
     )
     is_near = own and score.start and abs(own / score.start - 1) < NEGLIGIBLE_GAIN
     text += "." if is_near or not own else f", and your own ended at {number(own)}."
-    if not any(
-        effect.outcome == "helped" for effect in [*study.remedies, study.combined] if effect
-    ):
+    outcomes = {effect.outcome for effect in [*study.remedies, study.combined] if effect}
+    if "helped" not in outcomes:
         text += " With so few validation rows, that gain may be luck."
     if score.start and score.longer is not None and score.longer < score.start:
         alone = percent(1 - score.longer / score.start)

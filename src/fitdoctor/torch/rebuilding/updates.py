@@ -1,6 +1,5 @@
 """A script's optimiser, schedule and order of batches, from its transcript."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fitdoctor.backends.torch.engine.order import RecordedOrder
+from fitdoctor.backends.torch.optimizers import arguments_for
 from fitdoctor.backends.torch.schedules import RateTable, RecordedSchedule
 from fitdoctor.torch.observing.evaluations import size_of
 from fitdoctor.torch.observing.fit import FitRecord
@@ -59,19 +59,17 @@ def optimizer_of(
     # The study's rate is that of the first group.
     kept = [at for at in np.argsort(-rates.max(0), kind="stable").tolist() if weights[at]]
     if not kept:  # An optimiser needs some weight, even one that changes nothing.
-        model.idle = nn.Parameter(torch.zeros(1))
-        kept, weights = [0], [[model.idle]]
+        model.placeholder = nn.Parameter(torch.zeros(1))
+        kept, weights = [0], [[model.placeholder]]
     model.groups, rates = [weights[at] for at in kept], rates[:, kept]
     options = [
         {key: groups[at][key] for key in first.defaults if key in groups[at]} | {"lr": float(peak)}
         for at, peak in zip(kept, rates.max(0), strict=True)
     ]
-    accepted = inspect.signature(type(first)).parameters
-    defaults = {key: value for key, value in options[0].items() if key in accepted}
     table = RateTable(rates, np.array(logs[0].momenta))
     is_constant = not np.ptp(rates, axis=0).any() and not np.ptp(table.momenta)
     schedule = None if is_constant else RecordedSchedule(table)
-    return OptimizerMaker(type(first), defaults, options), schedule
+    return OptimizerMaker(type(first), arguments_for(type(first), options[0]), options), schedule
 
 
 def order_of_batches(
@@ -79,7 +77,7 @@ def order_of_batches(
 ) -> tuple[RecordedOrder, int]:
     """And how many backward passes add up to one update."""
     updates = fit.optimizer_steps or fit.steps
-    parts, size = max(1, round(fit.steps / updates)), max(map(len, transcript.batches))
+    parts, size = fit.passes_per_update, max(map(len, transcript.batches))
     drawn = sum(map(len, transcript.batches))
     # A short batch repeats its own rows, which leaves its mean gradient as it is.
     batches = np.array([np.resize(batch, size) for batch in transcript.batches], np.intp)

@@ -10,8 +10,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fitdoctor.backends.torch.batches import Batch, Loss
 from fitdoctor.backends.torch.engine.plan import StepBlock, TrainingPlan, training_loss
+from fitdoctor.backends.torch.optimizers import momentum_of
 from fitdoctor.backends.torch.penalties import decayed_parameters, proximal_l1
-from fitdoctor.backends.torch.schedules import RateTable, momentum_of
+from fitdoctor.backends.torch.schedules import RateTable
 from fitdoctor.core.pausing import pause
 
 
@@ -28,7 +29,7 @@ def train_alone(plan: TrainingPlan, optimizer: torch.optim.Optimizer, loss: Loss
     """The first group gets the plan's learning rate, and the others keep their ratio to it."""
     model, strengths, options = plan.model, plan.strengths, plan.loop
     groups, names = optimizer.param_groups, optimised(model, optimizer)
-    paces = [group["lr"] / groups[0]["lr"] for group in groups]
+    rate_ratios = [group["lr"] / groups[0]["lr"] for group in groups]
     trained = [model.get_parameter(name) for name in names]
     matrices = {k: w.detach() for k, w in decayed_parameters(model).items() if k in names}
     decayed = list(matrices.values())
@@ -59,8 +60,8 @@ def train_alone(plan: TrainingPlan, optimizer: torch.optim.Optimizer, loss: Loss
             pause()
             batch, rate, share = next(steps)
             rate *= options.rate_factor
-            for group, pace in zip(groups, paces, strict=True):
-                group["lr"] = rate * pace
+            for group, rate_ratio in zip(groups, rate_ratios, strict=True):
+                group["lr"] = rate * rate_ratio
             if options.table:
                 _follow(options.table, step, groups)
             if needs_closure:
@@ -76,11 +77,13 @@ def train_alone(plan: TrainingPlan, optimizer: torch.optim.Optimizer, loss: Loss
 def _follow(table: RateTable, step: int, groups: list[dict[str, Any]]) -> None:
     for group, rate in zip(groups, table.rates[step].tolist(), strict=False):
         group["lr"] = rate
-    for group in groups if table.momenta[step] != momentum_of(groups[0]) else ():
+    if (momentum := float(table.momenta[step])) == momentum_of(groups[0]):
+        return
+    for group in groups:
         if "betas" in group:
-            group["betas"] = float(table.momenta[step]), *group["betas"][1:]
+            group["betas"] = momentum, *group["betas"][1:]
         else:
-            group["momentum"] = float(table.momenta[step])
+            group["momentum"] = momentum
 
 
 def _parts(batch: Batch, count: int) -> list[Batch]:

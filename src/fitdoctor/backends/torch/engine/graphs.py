@@ -25,8 +25,8 @@ class CudaReplay:
             self._step(*arguments)
         else:
             graph = self._graph or self._record(arguments)
-            for room, argument in zip(self._arguments, arguments, strict=True):
-                room.copy_(argument)
+            for buffer, argument in zip(self._arguments, arguments, strict=True):
+                buffer.copy_(argument)
             graph.replay()
 
     def _runs_without_waiting(self, arguments: tuple[Tensor, ...]) -> bool:

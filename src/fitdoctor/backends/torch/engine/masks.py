@@ -4,6 +4,7 @@ A mask is a stretch of one fixed table of random numbers, from a place that the 
 step choose. So it does not depend on the other candidates, and costs a copy and a comparison.
 """
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -43,7 +44,7 @@ class Masks:
             return input
         self._calls[site] += 1
         jump = _JUMP * (self._calls[site] * 97 + site)
-        lines = torch.arange(jump, jump - (-input.numel() // _LINE), device=input.device)
+        lines = torch.arange(jump, jump + math.ceil(input.numel() / _LINE), device=input.device)
         drawn = nn.functional.embedding((lines + self._offset) % _LINES, self._table).flatten()
         # Stays in floats, which is several times faster than a mask of booleans.
         kept = drawn[: input.numel()].sub_(self._rates[site]).ceil_().to(input.dtype)

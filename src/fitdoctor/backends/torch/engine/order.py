@@ -18,7 +18,7 @@ class Order:
 
     def per_epoch(self, rows: Ints, size: int) -> int:
         """Steps, with batches of this size."""
-        return -(-len(rows) // size)
+        return math.ceil(len(rows) / size)
 
     def stream(self, rows: Ints, size: int, rng: np.random.Generator) -> Iterator[Ints]:
         """Endless stretches of rows, to be cut into batches."""
@@ -61,7 +61,8 @@ class SamplerOrder(Order):
             sampler.generator = None  # The user's would advance, and tie one job to another.
         for epoch in count():
             seed_everything(int(rng.integers(2**31)))
-            getattr(sampler, "set_epoch", id)(epoch)
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
             drawn: Ints = np.fromiter(islice(sampler, self.drawn), np.intp)
             drawn = drawn[kept] if (kept := np.isin(drawn, rows)).any() else rows
             # A short last batch repeats its own rows, which leaves its mean gradient as it is.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from fitdoctor.backends.torch.batches import Batch, Loss, for_loss
+from fitdoctor.backends.torch.batches import Batch, Loss, for_loss, logits_of
 from fitdoctor.backends.torch.engine.order import SHUFFLED, Order
 from fitdoctor.backends.torch.randomness import random_state_kept, seed_everything
 from fitdoctor.backends.torch.schedules import RateTable
@@ -22,14 +22,14 @@ from fitdoctor.core.settings import Stepwise
 
 _BLOCK_CELLS = 2**18  # of inputs that are drawn and augmented at once
 _MOST_BLOCK_STEPS = 256
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
 
 
 class UpdateRule(NamedTuple):
     """What Adam or SGD does to one parameter."""
 
     adam: bool = True
-    pace: float = 1.0  # its learning rate over the recipe's
+    rate_ratio: float = 1.0  # its learning rate over the recipe's
     momentum: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
@@ -132,7 +132,7 @@ def training_loss(
         before = tree_map_only(Tensor, lambda each: each.roll(1, 0), target)
         value = (1 - share) * value + share * loss(output, before)
     if smoothing is not None:
-        logits = getattr(output, "logits", output)
+        logits = logits_of(output)
         value = (1 - smoothing) * value - smoothing * logits.log_softmax(1).mean()
     return value
 
@@ -143,7 +143,7 @@ def sole_use(default_dtype: torch.dtype | None = None) -> Iterator[None]:
 
     One thread makes sums the same on any number of cores, which other processes use.
     """
-    with _TURN, random_state_kept(), torch.inference_mode(False), ExitStack() as stack:
+    with _LOCK, random_state_kept(), torch.inference_mode(False), ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())

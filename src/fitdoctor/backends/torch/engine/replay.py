@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
+
+from fitdoctor.backends.torch.batches import tensor_leaves
 
 
 class CpuReplay:
@@ -47,31 +49,27 @@ class _Recording(TorchDispatchMode):
         result = func(*args, **kwargs)
         # Aliases, in case the originals are later reshaped in place.
         args, kwargs, kept = tree_map_only(Tensor, Tensor.detach, (args, kwargs, result))
-        inputs, outputs = _tensors((args, kwargs)), _tensors(kept)
+        inputs, outputs = tensor_leaves((args, kwargs)), tensor_leaves(kept)
         if func._schema.is_mutable:
             if torch.Tag.inplace_view not in func.tags:
                 self.operations.append(partial(func, *args, **kwargs))
         elif {*map(_memory, outputs)} - {*map(_memory, inputs)}:
             writer, names = _writing_form(func)
             if len(names) == len(outputs):
-                rooms = dict(zip(names, outputs, strict=True))
-                self.operations.append(partial(writer, *args, **kwargs, **rooms))
+                buffers = dict(zip(names, outputs, strict=True))
+                self.operations.append(partial(writer, *args, **kwargs, **buffers))
             else:
                 self.operations.append(partial(_copy, outputs, partial(func, *args, **kwargs)))
         return result
-
-
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def _memory(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _copy(rooms: list[Tensor], compute: Callable[[], Any]) -> None:
+def _copy(buffers: list[Tensor], compute: Callable[[], Any]) -> None:
     result = compute()
-    torch._foreach_copy_(rooms, [result] if isinstance(result, Tensor) else _tensors(result))
+    torch._foreach_copy_(buffers, [result] if isinstance(result, Tensor) else tensor_leaves(result))
 
 
 @cache

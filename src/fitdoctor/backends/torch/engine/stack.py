@@ -48,9 +48,8 @@ class Stack:
         self._masks = Masks(self._skeleton, sites, self.device)
         self._mixes = any(plan.mixes for plan in plans)
         self._smooths = any(plan.strengths.smoothing for plan in plans)
-        smoothing, clip = like.new_tensor(
-            [(p.strengths.smoothing, p.strengths.clip) for p in plans]
-        ).T
+        smoothing = like.new_tensor([plan.strengths.smoothing for plan in plans])
+        clip = like.new_tensor([plan.strengths.clip for plan in plans])
         # Below zero, a rate keeps even a unit that drew exactly 0.
         self._settings = rates.where(rates > 0, -1e-30), 1 / (1 - rates).clamp(min=1e-6), smoothing
         self._clip = clip.where(clip > 0, torch.inf)[:, None] if clip.any() else None
@@ -103,8 +102,8 @@ class Stack:
         )
         gradients = iter(torch.autograd.grad(losses.sum(), list(self._trained.values())))
         for segment in self._segments:
-            for room in segment.gradient_parts:
-                room.copy_(next(gradients))
+            for buffer in segment.gradient_parts:
+                buffer.copy_(next(gradients))
         if self._clip is not None:
             squares = sum(s.gradients.square().sum(1, keepdim=True) for s in self._segments)
             factor = (self._clip / (squares**0.5 + 1e-6)).nan_to_num(1).clamp(max=1)
@@ -134,7 +133,7 @@ class Stack:
             done += steps
 
     def train(self) -> None:
-        """Until every plan has ended. One that ends early rides along, unlooked at."""
+        """Until every plan has ended. One that ends early trains on, but is not read again."""
         inputs, done = self._inputs(), 0
         step = (
             CudaReplay(self._step, self.device)

@@ -20,12 +20,14 @@ def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> UpdateRu
     is_hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
     if is_hooked or "step" in vars(optimizer) or any(map(group.get, _OPTIONS_NOT_STACKED)):
         return None
-    pace = float(group["lr"] / optimizer.param_groups[0]["lr"])
+    rate_ratio = float(group["lr"] / optimizer.param_groups[0]["lr"])
     if kind is torch.optim.SGD:
-        return UpdateRule(False, pace, float(group["momentum"]), l2=decay)
+        return UpdateRule(False, rate_ratio, float(group["momentum"]), l2=decay)
     if kind not in (torch.optim.Adam, torch.optim.AdamW):
         return None
-    rule = UpdateRule(True, pace, float(group["betas"][0]), float(group["betas"][1]), group["eps"])
+    rule = UpdateRule(
+        True, rate_ratio, float(group["betas"][0]), float(group["betas"][1]), group["eps"]
+    )
     is_decoupled = kind is torch.optim.AdamW or group.get("decoupled_weight_decay")
     return rule._replace(decay=decay) if is_decoupled else rule._replace(l2=decay)
 
@@ -61,21 +63,18 @@ class Segment:
         self._is_adam, self._row_size = rules[0].adam, rules[0].row_size
         self._spares_unseen = rules[0].spares_unseen
         momentum = 1 - self._rule.momentum if self._is_adam else self._rule.momentum
-        self._momentum, self._forgetting = (
-            c.to(self.weights) for c in (momentum, 1 - self._rule.beta2)
-        )
+        self._momentum = momentum.to(self.weights)
+        self._square_rate = (1 - self._rule.beta2).to(self.weights)
         self._l2 = self._rule.l2.to(self.weights) if self._rule.l2.any() else None
         self._decays = bool(self._rule.decay.any() or self._strength.weight_decay.any())
-        self._has_l1, self._has_input_l1 = (
-            bool(self._strength.l1.any()),
-            bool(self._strength.input_l1.any()),
-        )
+        self._has_l1 = bool(self._strength.l1.any())
+        self._has_input_l1 = bool(self._strength.input_l1.any())
 
     def coefficients(self, rates: Tensor, done: int) -> Tensor:
         """(steps, 5, candidates, 1) for `step`, from (steps, candidates) learning rates."""
         rule, strength, rates = self._rule, self._strength, rates[..., None]
         counts = torch.arange(done + 1, done + len(rates) + 1, dtype=torch.float64)[:, None, None]
-        lr = rates * rule.pace
+        lr = rates * rule.rate_ratio
         kept = (1 - lr * rule.decay) * (1 - rates * strength.weight_decay)
         if self._is_adam:
             # The bias corrections, moved out of the passes over all weights.
@@ -100,7 +99,7 @@ class Segment:
             gradients.addcmul_(weights, self._l2)
         if self._is_adam:
             self._mean.lerp_(gradients, self._momentum)
-            self._square.lerp_(gradients.square_(), self._forgetting)
+            self._square.lerp_(gradients.square_(), self._square_rate)
             # On a CPU, `sqrt` itself goes through a library that is several times slower.
             root = torch.rsqrt(self._square, out=gradients).reciprocal_().add_(eps)
             if self._has_l1:

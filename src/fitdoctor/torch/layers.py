@@ -1,4 +1,4 @@
-"""The layers of a user's network that hold weights, and the lengths of their tensors."""
+"""The layers of a user's network that hold weights, and the norms of their tensors."""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fitdoctor.core.errors import InputError
 
-Length = float | Tensor  # a tensor where reading it would make a GPU wait
+Norm = float | Tensor  # a tensor where reading it would make a GPU wait
 
 
 class Layer(NamedTuple):
@@ -43,7 +43,12 @@ def layers_of(model: nn.Module) -> list[Layer]:
     return layers
 
 
-def length(tensor: Tensor) -> Length:
+def is_plain_tensor(weight: Tensor) -> bool:
+    """A subclass, such as a sharded weight, may not be readable."""
+    return type(weight) in (nn.Parameter, Tensor)
+
+
+def norm(tensor: Tensor) -> Norm:
     """In double precision if need be, where the square of a faint or huge value is a number."""
     values = tensor.coalesce().values() if tensor.is_sparse else tensor
     values = values.detach() if values.requires_grad else values
@@ -55,10 +60,10 @@ def length(tensor: Tensor) -> Length:
     return torch.linalg.vector_norm(values.abs() if values.is_complex() else values, dtype=wide)
 
 
-def joint_length(tensors: Iterable[Tensor | None]) -> Length | None:
-    lengths = [length(tensor) for tensor in tensors if tensor is not None]
-    if not lengths:
+def joint_norm(tensors: Iterable[Tensor | None]) -> Norm | None:
+    norms = [norm(tensor) for tensor in tensors if tensor is not None]
+    if not norms:
         return None
-    if all(isinstance(size, float) or size.is_cpu for size in lengths):
-        return math.hypot(*lengths)
-    return torch.linalg.vector_norm(torch.stack([torch.as_tensor(size) for size in lengths]))
+    if all(isinstance(size, float) or size.is_cpu for size in norms):
+        return math.hypot(*norms)
+    return torch.linalg.vector_norm(torch.stack([torch.as_tensor(size) for size in norms]))
