@@ -71,33 +71,29 @@ REMEDIES = (
     _own("subsampling"),
     Implementation(
         "augmentation",
-        lambda space: [[{"jitter": 0.2}, {"jitter": 0.05}]],
-        lambda space: None if space.has_numbers else "No column is a continuous number.",
+        lambda s: [[{"jitter": 0.2}, {"jitter": 0.05}]],
+        lambda s: None if s.has_numbers else "No column is a continuous number.",
         "Two copies of each row are added, with noise on their numbers.",
     ),
     Implementation(
         "feature-selection",
-        lambda space: [fewer("keep_columns", space.features, 0.55, 0.33, 0.8)],
-        lambda space: (
-            "Its last step gets no features to select from." if space.features < 2 else None
-        ),
+        lambda s: [fewer("keep_columns", s.features, 0.55, 0.33, 0.8)],
+        lambda s: "Its last step gets no features to select from." if s.features < 2 else None,
         "They are chosen by an F-test, just before the last step.",
     ),
     Implementation(
         "pca",
-        lambda space: [fewer("components", min(space.features, space.rows // 5), 0.8, 0.5)],
-        lambda space: (
+        lambda s: [fewer("components", min(s.features, s.rows // 5), 0.8, 0.5)],
+        lambda s: (
             None
-            if space.is_dense and min(space.features, space.rows // 5) >= 4
+            if s.is_dense and min(s.features, s.rows // 5) >= 4
             else "Its last step gets fewer than four numbers, or some are missing."
         ),
     ),
-    Implementation("cleaning", lambda space: [[{"clean": 0.03}, {"clean": 0.3}]]),
+    Implementation("cleaning", lambda s: [[{"clean": 0.03}, {"clean": 0.3}]]),
     Implementation(
         "decision-rule",
-        lambda space: [[{"rebalance": True}]],
-        lambda space: (
-            None if space.can_rebalance else "This is for balanced accuracy, from probabilities."
-        ),
+        lambda s: [[{"rebalance": True}]],
+        lambda s: None if s.can_rebalance else "This is for balanced accuracy, from probabilities.",
     ),
 )

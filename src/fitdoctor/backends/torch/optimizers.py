@@ -1,9 +1,10 @@
 """Reads a user's optimiser."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from torch import Tensor
 from torch.optim import Optimizer
 
 
@@ -11,6 +12,11 @@ def held_by(*optimizers: Optimizer) -> set[int]:
     """The ids of their weights."""
     groups = [group for optimizer in optimizers for group in optimizer.param_groups]
     return {id(weight) for group in groups for weight in group["params"]}
+
+
+def holds(optimizer: Optimizer, weights: Iterable[Tensor]) -> bool:
+    """Whether it has any of them."""
+    return not held_by(optimizer).isdisjoint(map(id, weights))
 
 
 def options_of(group: Mapping[str, Any]) -> dict[str, Any]:

@@ -92,51 +92,37 @@ def _fine_tunes(space: RemedySpace) -> bool:
     return space.traits.trains_pretrained
 
 
-# A report names a remedy only where its condition holds.
+# A report names a remedy only where its condition holds. Each `s` is the search space.
 REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
     Implementation(
         "capacity",
-        lambda space: [[{name: value} for value in values] for name, values in space.sizes.items()],
-        lambda space: (
-            None if space.sizes else "No argument of the factory was named with capacity=."
-        ),
-    ): lambda space: not space.traits.is_script,
+        lambda s: [[{name: value} for value in values] for name, values in s.sizes.items()],
+        lambda s: None if s.sizes else "No argument of the factory was named with capacity=.",
+    ): lambda s: not s.traits.is_script,
     Implementation(
         "longer-training",
-        lambda space: [[{"epochs": LONGEST * space.baseline.epochs}]],
+        lambda s: [[{"epochs": LONGEST * s.baseline.epochs}]],
         detail="Nothing but the number of epochs is changed.",
     ): _always,
-    Implementation("higher-rate", lambda space: _rate(space, FASTER)): _always,
-    Implementation("lower-rate", lambda space: _rate(space, 1 / FASTER)): _fine_tunes,
-    Implementation(
-        "freezing", lambda space: [[{"frozen_share": s} for s in (0.5, 1.0)]]
-    ): _fine_tunes,
+    Implementation("higher-rate", lambda s: _rate(s, FASTER)): _always,
+    Implementation("lower-rate", lambda s: _rate(s, 1 / FASTER)): _fine_tunes,
+    Implementation("freezing", lambda s: [[{"frozen_share": x} for x in (0.5, 1.0)]]): _fine_tunes,
     Implementation(
         "decay-to-pretrained",
-        lambda space: [
-            [{"anchor_decay": space.decay(space.baseline, shrink)} for shrink in (1, 4)]
-        ],
+        lambda s: [[{"anchor_decay": s.decay(s.baseline, shrink)} for shrink in (1, 4)]],
     ): _fine_tunes,
-    Implementation(
-        "weight-decay", lambda space: decays(space, 1, 0.1, 4), detail=DECOUPLED
-    ): _always,
+    Implementation("weight-decay", lambda s: decays(s, 1, 0.1, 4), detail=DECOUPLED): _always,
     Implementation("fewer-epochs", _fewer_epochs): _stops_by_epochs,
-    Implementation("early-stopping", _set(early_stopping=True)): lambda space: (
-        not _stops_by_epochs(space)
-    ),
+    Implementation("early-stopping", _set(early_stopping=True)): lambda s: not _stops_by_epochs(s),
     Implementation(
         "dropout",
         _dropout,
-        lambda space: (
-            "It has no hidden layer to put it in." if space.traits.dropout is None else None
-        ),
+        lambda s: "It has no hidden layer to put it in." if s.traits.dropout is None else None,
     ): _always,
     Implementation(
         "augmentation",
         _augmentation,
-        lambda space: (
-            None if space.alterations() else "No input is made of real numbers of a like size."
-        ),
+        lambda s: None if s.alterations() else "No input is made of real numbers of a like size.",
         "Images are shifted, mirrored or partly blanked, and any input may get noise.",
     ): _always,
     Implementation("weight-averaging", _set(average=0.5)): _always,
@@ -152,31 +138,31 @@ REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
     ): _always,
     Implementation(
         "l1",
-        lambda space: strengths("l1", space, 0.01 / space.rows**0.5),
+        lambda s: strengths("l1", s, 0.01 / s.rows**0.5),
         _unless("takes_l1", "The proximal step needs SGD, Adam, AdamW, RMSprop or Adagrad."),
     ): _always,
     Implementation(
         "cleaning",
         _set(clean=0.1),
         _unless("has_labels", "The loss is not one of a single class or number for each row."),
-    ): lambda space: not space.traits.picks_rows,
-    Implementation("class-balance", _set(balance=True)): lambda space: space.traits.has_rare_class,
+    ): lambda s: not s.traits.picks_rows,
+    Implementation("class-balance", _set(balance=True)): lambda s: s.traits.has_rare_class,
     Implementation("clear-gradients", _set(clear_gradients=True)): _after("gradients-not-cleared"),
     Implementation("missing-weights", _set(all_weights=True)): _after("not-in-optimizer"),
     Implementation("unfreezing", _set(unfreeze=True, all_weights=True)): _after("frozen-random"),
     Implementation(
-        "schedule", lambda space: [[{"schedule": s}] for s in ("yours, once an epoch", "cosine")]
+        "schedule", lambda s: [[{"schedule": x}] for x in ("yours, once an epoch", "cosine")]
     ): _after("rate-collapsed"),
-    Implementation("shuffling", _set(shuffle=True)): lambda space: not space.baseline.shuffle,
+    Implementation("shuffling", _set(shuffle=True)): lambda s: not s.baseline.shuffle,
     Implementation("standardise-inputs", _set(scale_inputs=True)): (
-        lambda space: space.traits.unscaled_inputs and not space.traits.trains_pretrained
+        lambda s: s.traits.unscaled_inputs and not s.traits.trains_pretrained
     ),
     Implementation("standardise-targets", _set(scale_targets=True)): (
-        lambda space: space.traits.unscaled_targets
+        lambda s: s.traits.unscaled_targets
     ),
     Implementation(
         "activation",
-        lambda space: [[{"relu": True, "reinitialise": space.traits.can_reinitialise}]],
+        lambda s: [[{"relu": True, "reinitialise": s.traits.can_reinitialise}]],
         _unless("squashes", "It has no sigmoid or tanh between its layers."),
     ): _always,
     Implementation(
@@ -191,6 +177,6 @@ REMEDIES: dict[Implementation, Callable[[RemedySpace], bool]] = {
         _unless("can_normalise", "It has no hidden layer that batch normalisation can follow."),
     ): _always,
     Implementation(
-        "learning-rate", lambda space: [], detail="Short trainings at several rates chose it."
+        "learning-rate", lambda s: [], detail="Short trainings at several rates chose it."
     ): _always,
 }

@@ -64,7 +64,7 @@ class HeldOut:
 
 
 class Stream:
-    """The batches that one place in the script scores again and again."""
+    """One evaluated set: the batches that one place in the script scores again and again."""
 
     def __init__(self, place: Place | None, dataset: Any = None, keeps_all: bool = False) -> None:
         self.place, self.dataset = place, dataset
@@ -221,7 +221,7 @@ class Evaluations:
 
     def _stream_here(self, dataset: Any) -> Stream | None:
         """One line may score several sets: their loaders differ, or a name such as "val" does."""
-        frames, loader_rows = list(users_frames()), size_of(dataset)
+        frames, loader_rows = list(users_frames()), row_count(dataset)
         words = [_split_words(frame) for frame in frames[:3]] if loader_rows is None else []
         key = (
             loader_rows,
@@ -250,7 +250,7 @@ class Evaluations:
                 stream.close(step)
 
 
-def size_of(dataset: Any) -> int | None:
+def row_count(dataset: Any) -> int | None:
     with suppress(TypeError, NotImplementedError):
         return len(dataset)
     return None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fitdoctor.backends.torch.optimizers import held_by
+from fitdoctor.backends.torch.optimizers import holds
 from fitdoctor.checks.places import Place, Role
 from fitdoctor.core.traces import Trace
 from fitdoctor.torch.checking import Inspection
@@ -311,7 +311,3 @@ def reading(loss: Tensor, divisor: int = 1) -> Tensor | float:
 def _is_weight_of(modules: list[nn.Module], leaf: Tensor) -> bool:
     """Beside modules, a plain tensor with a gradient is an input, as for a gradient penalty."""
     return isinstance(leaf, nn.Parameter) or not modules
-
-
-def holds(optimizer: Optimizer, weights: list[Tensor]) -> bool:
-    return not held_by(optimizer).isdisjoint(map(id, weights))

@@ -6,12 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from fitdoctor.backends.torch.batches import Batch
+from fitdoctor.backends.torch.optimizers import holds
 from fitdoctor.checks.layers import Layers
 from fitdoctor.checks.training import Frozen
 from fitdoctor.core.layers import LayerReading
 from fitdoctor.torch.checking import Inspection, inspect_batch
 from fitdoctor.torch.layers import layers_of
-from fitdoctor.torch.observing.fit import FitRecord, holds
+from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.initial_weights import look_untrained
 from fitdoctor.torch.observing.replica import Replica, Values, data_of
 from fitdoctor.torch.observing.step import Step

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from fitdoctor.backends.torch.optimizers import holds
 from fitdoctor.checks.places import Place, Role
 from fitdoctor.torch.layers import unwrapped
 from fitdoctor.torch.observing.evaluations import Forward
-from fitdoctor.torch.observing.fit import FitRecord, holds, reading
+from fitdoctor.torch.observing.fit import FitRecord, reading
 from fitdoctor.torch.observing.loaded import LoadedBatches
 from fitdoctor.torch.observing.loss_calls import DISTANCES, as_call
 from fitdoctor.torch.observing.operations import Listener, OperationLog
@@ -48,7 +49,7 @@ class Observer:
         self._owners: dict[int, FitRecord] = {}  # by the id of a module
         self._called: list[FitRecord] = []  # with gradients, since the last backward pass
         self._unknown_modules: deque[nn.Module] = deque(maxlen=64)  # likewise, but of no fit
-        self._first = Forward(((), {}), True)  # what is seen of a step before its fit is known
+        self._first = Forward(((), {}), has_grad=True)  # of a step whose fit is not yet known
         self._forward: Forward | None = None
         self._training: tuple[FitRecord, Forward | None] | None = None  # during a backward pass
         self._scaled: tuple[Tensor, Tensor] | None = None
@@ -139,7 +140,7 @@ class Observer:
             fit.end_forward()
         forward = fit.forward if fit.steps else self._first
         fit.forward = self._forward = None
-        self._first = Forward(((), {}), True)
+        self._first = Forward(((), {}), has_grad=True)
         if fit is not self.fits[-1]:
             self.fits.remove(fit)
             self.fits.append(fit)
@@ -175,10 +176,10 @@ class Observer:
         for fit in [fit for fit in self.fits if holds(optimizer, fit.weights)]:
             fit.settle()
             passes = max((stream.passes for stream in fit.evaluations.streams.values()), default=0)
-            is_whole = passes > 1 or fit.steps > (
+            is_complete = passes > 1 or fit.steps > (
                 _STAGE_STEPS_WITH_PASS if passes else _STAGE_STEPS
             )
-            if is_whole and not fit.renews_optimizer:
+            if is_complete and not fit.renews_optimizer:
                 self.end(fit)
             elif fit.steps > _JOINING_STEPS:
                 fit.renews_optimizer = True

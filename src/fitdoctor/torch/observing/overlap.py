@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fitdoctor.checks.studies import Repeats
 from fitdoctor.checks.training import SharedWindows
 from fitdoctor.core.arrays import Floats
-from fitdoctor.torch.observing.evaluations import Stream, size_of
+from fitdoctor.torch.observing.evaluations import Stream, row_count
 from fitdoctor.torch.observing.rows import Sample, hashes_of
 
 _FEWEST_SHARED, _LEAST_SHARE = 5, 0.04
@@ -47,7 +47,7 @@ def validation_among(
             return stream
         if share < 0.9 * max(shares.values()) or (prints_validation and most > 1):
             return stream
-        has_own_rows = size_of(stream.dataset) not in (None, train_rows) and len(group) == 1
+        has_own_rows = row_count(stream.dataset) not in (None, train_rows) and len(group) == 1
         is_part = (has_own_rows or share_in(held_out, train) < 0.8) and stream.passes < steps / 2
         if is_whole and (share < 0.95 or (is_part and prints_validation is None)):
             return stream

@@ -100,7 +100,10 @@ class Patches:
         self.is_paused = True
 
     def _tell(self, event: Callable[..., Any] | None, *args: Any, then_inside: bool) -> None:
-        """Operations are listened to only outside models, and only when the observer asks."""
+        """Calls `event` unobserved. `then_inside` is what `is_inside` is afterwards.
+
+        Operations are listened to only outside models, and only when the observer asks.
+        """
         listener, self.is_paused = self.observer.listener, True
         try:
             if listener.is_on:

@@ -25,7 +25,7 @@ from fitdoctor.torch.observing.baselines import (
     joined,
     table_of,
 )
-from fitdoctor.torch.observing.evaluations import Stream, size_of
+from fitdoctor.torch.observing.evaluations import Stream, row_count
 from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.overlap import validation_among
 from fitdoctor.torch.observing.rows import Sample, batch_order, sample_of, scale_of
@@ -80,7 +80,9 @@ class SeenData:
     @property
     def distinct_rows(self) -> int:
         """Random transforms make one row look like many."""
-        return min(len(self.train.first_seen), size_of(self.fit.dataset) or len(self.train.hashes))
+        return min(
+            len(self.train.first_seen), row_count(self.fit.dataset) or len(self.train.hashes)
+        )
 
     @cached_property
     def identities(self) -> tuple[Sample, dict[Stream, Sample]]:
@@ -101,7 +103,7 @@ class SeenData:
         train, others = self.identities
         is_whole = self.is_whole or train is not self.train
         return validation_among(
-            others, train, is_whole, self.fit.steps, prints_validation, size_of(self.fit.dataset)
+            others, train, is_whole, self.fit.steps, prints_validation, row_count(self.fit.dataset)
         )
 
     @cached_property

@@ -9,11 +9,11 @@ from time import thread_time
 import torch
 from torch.optim import Optimizer
 
-from fitdoctor.backends.torch.optimizers import arguments_for, held_by, options_of
+from fitdoctor.backends.torch.optimizers import arguments_for, held_by, holds, options_of
 from fitdoctor.backends.torch.randomness import seed_everything
 from fitdoctor.checks.training import Variation
 from fitdoctor.torch.observing.baselines import constant_loss
-from fitdoctor.torch.observing.fit import ENOUGH_STEPS, FitRecord, holds
+from fitdoctor.torch.observing.fit import ENOUGH_STEPS, FitRecord
 from fitdoctor.torch.observing.replica import Replica
 from fitdoctor.torch.observing.rows import moved
 from fitdoctor.torch.observing.seen_data import SeenData

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from fitdoctor.backends.torch.engine.order import RecordedOrder
 from fitdoctor.backends.torch.optimizers import arguments_for
 from fitdoctor.backends.torch.schedules import RateTable, RecordedSchedule
-from fitdoctor.torch.observing.evaluations import size_of
+from fitdoctor.torch.observing.evaluations import row_count
 from fitdoctor.torch.observing.fit import FitRecord
 from fitdoctor.torch.observing.transcript import Transcript
 from fitdoctor.torch.rebuilding.model import ScriptModel
@@ -82,7 +82,7 @@ def order_of_batches(
     # A short batch repeats its own rows, which leaves its mean gradient as it is.
     batches = np.array([np.resize(batch, size) for batch in transcript.batches], np.intp)
     batches = np.resize(batches, (updates, parts * size))
-    known = size_of(fit.dataset) or (rows if drawn > _REPEATED * rows else None)
+    known = row_count(fit.dataset) or (rows if drawn > _REPEATED * rows else None)
     epochs = round(drawn / known) if known else validations
     return RecordedOrder(batches, rows, int(np.clip(epochs, 1, updates))), parts
 
