@@ -37,8 +37,12 @@ def _epochs(usual: float, inputs: int, fewest: int) -> int:
 
 
 def plain_network(table: TableSize) -> Recipe:
-    """The network that a person would try first, trained for about as long as they would."""
-    return Recipe(epochs=_epochs(100 * (800 / table.rows) ** 0.5, table.inputs, fewest=3))
+    """The network that a person would try first.
+
+    It is trained again for every remedy, so it takes half their usual steps, at twice the rate.
+    """
+    epochs = _epochs(50 * (800 / table.rows) ** 0.5, table.inputs, fewest=3)
+    return Recipe(learning_rate=0.002, epochs=epochs)
 
 
 def networks(table: TableSize, length: float) -> list[Recipe]:

@@ -18,7 +18,7 @@ POSITION, SHIFT, SCALE, LOW, HIGH, SOFTNESS, IS_LEVEL, FILL = range(8)
 
 
 class Features(NamedTuple):
-    """How a raw row becomes the network's inputs. `engines.encoding` explains the formula."""
+    """How a raw row becomes the network's inputs. `backends.mlp.encoding` explains the formula."""
 
     slots: Ints  # (used,) the raw slots that are read
     stds: Floats  # (1, padded used + 16) the unit of input noise for each
@@ -122,7 +122,7 @@ def make_scratch(shape: Shape, features: Features, batch: int) -> Scratch:
         raw=zeros(batch, features.stds.shape[1]),
         targets=zeros(batch, padded(int(shape.widths[-1]))),
         row_weights=zeros(batch),
-        transposed=zeros(np.diff(shape.parameter_starts)[1:].max(initial=0)),
+        transposed=zeros(np.diff(shape.parameter_starts).max(initial=0)),
     )
 
 

@@ -9,6 +9,7 @@ from fitdoctor.solvers.kernel.lanes import (
     LANES,
     exp,
     fma,
+    if_equal,
     if_less,
     inlined,
     lane_numbers_from,
@@ -33,6 +34,7 @@ from fitdoctor.solvers.kernel.randomness import draw
 
 _RELU, _SILU, _GELU, _TANH = map(ACTIVATIONS.index, ("relu", "silu", "gelu", "tanh"))
 _NORM_EPSILON = 1e-5
+_FEW_OUTPUTS = 2  # Most of a vector would be padding, so vectors run along the inputs.
 _GELU_LINEAR, _GELU_CUBIC = 1.5957691216057308, 0.0713548162726009
 
 
@@ -116,6 +118,19 @@ def _back_through_norm(
 
 
 @part
+def _dot_products(outputs: Floats, inputs: Floats, columns: Floats, width: int) -> None:
+    """`outputs = inputs @ columns[:width].T`, and zero in the padding."""
+    for row in range(len(inputs)):
+        products = splat(0.0)
+        for output in range(width):
+            sums = splat(0.0)
+            for column in range(0, inputs.shape[1], LANES):
+                sums = fma(load(inputs, row, column), load(columns, output, column), sums)
+            products = if_equal(lane_numbers_from(0), output, total(sums), products)
+        store(outputs, row, 0, products)
+
+
+@part
 def forward(
     parameters: Floats, shape: Shape, scratch: Scratch, count: int, dropout: float, key: np.uint64
 ) -> Floats:
@@ -126,7 +141,12 @@ def forward(
         weights = layer_of(parameters, shape, level - 1)
         bias = weights[-1:]
         inputs, values = values, units_of(scratch.values, shape, level, count)
-        multiply(values, inputs, weights, count, shape.widths[level - 1])
+        if level == last and shape.widths[level] <= _FEW_OUTPUTS:
+            columns = view(scratch.transposed, 0, LANES, inputs.shape[1])
+            transpose(columns, weights)
+            _dot_products(values, inputs, columns, shape.widths[level])
+        else:
+            multiply(values, inputs, weights, count, shape.widths[level - 1])
         if level == last:
             for row in range(count):
                 for column in range(0, values.shape[1], LANES):
@@ -174,7 +194,7 @@ def cross_entropy_gradients(deltas: Floats, logits: Floats, scratch: Scratch, cl
 
 @part
 def backward(state: OptimizerState, shape: Shape, scratch: Scratch, count: int) -> None:
-    """Fill `learner.gradients` from the deltas at the outputs."""
+    """Fill `state.gradients` from the deltas at the outputs."""
     last = len(shape.widths) - 1
     for level in range(last, 0, -1):
         deltas = units_of(scratch.deltas, shape, level, count)
@@ -192,7 +212,15 @@ def backward(state: OptimizerState, shape: Shape, scratch: Scratch, count: int) 
 
         gradients = layer_of(state.gradients, shape, level - 1)
         inputs = units_of(scratch.values, shape, level - 1, count)
-        multiply(gradients, inputs.T, deltas, shape.widths[level - 1], count)
+        fan_in, fan_out = shape.widths[level - 1], shape.widths[level]
+        if fan_out <= _FEW_OUTPUTS:
+            columns = view(scratch.transposed, 0, LANES, inputs.shape[1])
+            multiply(columns, deltas.T, inputs, fan_out, count)
+            for output in range(fan_out):
+                for unit in range(fan_in):
+                    gradients[unit, output] = columns[output, unit]
+        else:
+            multiply(gradients, inputs.T, deltas, fan_in, count)
         for column in range(0, deltas.shape[1], LANES):
             sums = splat(0.0)
             for row in range(count):
@@ -203,4 +231,4 @@ def backward(state: OptimizerState, shape: Shape, scratch: Scratch, count: int) 
             transposed = view(scratch.transposed, 0, deltas.shape[1], inputs.shape[1])
             transpose(transposed, layer_of(state.parameters, shape, level - 1))
             earlier = units_of(scratch.deltas, shape, level - 1, count)
-            multiply(earlier, deltas, transposed, count, shape.widths[level])
+            multiply(earlier, deltas, transposed, count, fan_out)
