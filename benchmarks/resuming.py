@@ -19,7 +19,7 @@ import os
 from fitdoctor import cli
 from fitdoctor.execution import runner
 train = runner._train
-runner._train = lambda trainer, jobs: os.write(2, b"\\0" * len(jobs)) and train(trainer, jobs)
+runner._train = lambda jobs, trainer: os.write(2, b"\\0" * len(jobs)) and train(jobs, trainer)
 cli.main()
 """
 

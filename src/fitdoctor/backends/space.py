@@ -106,7 +106,7 @@ class SearchSpace(ABC, Generic[S]):
         return remedy.name, races
 
     def opening(self) -> list[S]:
-        """Needed whatever the diagnosis, so another core trains them beside the baseline."""
+        """Remedies that are raced whatever the diagnosis, and so can train beside the baseline."""
         return []
 
     @property
@@ -163,6 +163,10 @@ class SearchSpace(ABC, Generic[S]):
             return float(np.median([trial.best_epoch or 0 for trial in trials]))
         first = next(iter(change.values()))
         return float(first) if isinstance(first, int | float) else None
+
+
+def changes_in(entries: Sequence[Entry]) -> list[Change]:
+    return [change for _, races in entries for race in races for change in race]
 
 
 def rounded(value: float) -> float:

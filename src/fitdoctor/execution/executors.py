@@ -34,6 +34,8 @@ class ClusterLost(ConnectionError):
 class Executor(Generic[S, M]):
     """This process's threads. Each of `slots` threads makes one call at a time."""
 
+    can_cancel = True  # whether one call can be ended while the others go on
+
     def __init__(self, trainer: Trainer[S, M], slots: int) -> None:
         self.trainer, self.slots = trainer, slots
 
@@ -84,6 +86,8 @@ class Processes(Executor[S, M]):
 
     They join in when they have started. Code or data that cannot be sent to them stays here.
     """
+
+    can_cancel = False
 
     def __init__(self, trainer: Trainer[S, M], slots: int) -> None:
         import cloudpickle

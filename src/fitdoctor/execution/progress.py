@@ -14,6 +14,7 @@ from fitdoctor.solvers.compiling import UNCACHED
 if TYPE_CHECKING:
     import rich.progress
 
+_LATER_JOBS = 10  # that a stage is taken to start after those that it has started
 _ONCE = "Compiling for this processor, once; the result is cached."
 _NO_CACHE = (
     "Compiling for this processor. To do so only once, set NUMBA_CACHE_DIR to a writable folder."
@@ -43,12 +44,13 @@ event.register("numba:compile", COMPILING)
 
 
 class Progress:
-    """One bar over all stages. How many jobs a stage has is known only when it starts them."""
+    """One bar over all stages. How many jobs a stage has is known only when it ends."""
 
     def __init__(self, visible: bool) -> None:
         self._visible = visible
         self._bar: rich.progress.Progress | None = None
-        self._reached = self._goal = self._step = 0.0
+        self._reached = self._goal = 0.0
+        self._unfinished = 0  # jobs
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -80,10 +82,11 @@ class Progress:
                 print(f"{description} ...", file=sys.stderr)
 
     def expect(self, jobs: int) -> None:
-        # A share of what is left, since the stage may have further rounds.
-        self._step = 0.7 * (self._goal - self._reached) / max(jobs, 1)
+        self._unfinished += jobs
 
     def advance(self, jobs: int) -> None:
-        self._reached += jobs * self._step
+        share = jobs / max(self._unfinished + _LATER_JOBS, jobs)
+        self._reached += share * (self._goal - self._reached)
+        self._unfinished -= jobs
         if self._bar:
             self._bar.update(self._task, completed=self._reached)

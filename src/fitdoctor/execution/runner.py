@@ -1,9 +1,10 @@
 """Runs jobs on all cores, each once, until they are done, the budget is spent or Ctrl-C comes."""
 
+import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from fitdoctor.execution.journal import Journal
 from fitdoctor.execution.model_cache import ModelCache
 from fitdoctor.execution.options import Options
 from fitdoctor.execution.trainer import Trainer
+from fitdoctor.execution.workers import Workers
 from fitdoctor.solvers.threads import thread_pool
 
 Item = TypeVar("Item")
@@ -30,22 +32,23 @@ class Runner(Generic[S, M]):
     def __init__(
         self,
         executor: Executor[S, M],
-        pool: ThreadPoolExecutor,
+        workers: Workers,
         budget: Budget,
         journal: Journal[M] | None = None,
     ) -> None:
         self.trainer, self.budget = executor.trainer, budget
         self.unfinished: dict[Job[S], Trial[M]] = {}  # as they stood when time ran out
-        self._executor, self._pool, self._journal = executor, pool, journal
+        self._executor, self._workers, self._journal = executor, workers, journal
         self._model_cache = ModelCache()
         self._futures: dict[Job[S], Future[dict[Job[S], Trial[M]]]] = {}
+        self._speculative: dict[Job[S], threading.Event] = {}  # each with what cancels it
         self._longest = 0.0  # seconds that a job has taken
 
     def beside(
         self, trainer: Trainer[OtherSettings, OtherModel]
     ) -> "Runner[OtherSettings, OtherModel]":
         """For another trainer, in this process. It shares the cores and the budget."""
-        return Runner(Executor(trainer, self._executor.slots), self._pool, self.budget)
+        return Runner(Executor(trainer, self._executor.slots), self._workers, self.budget)
 
     def batches(self, items: list[Item]) -> Iterator[list[Item]]:
         """All at once, to fill the cores; but under a budget, as many as should finish in time."""
@@ -60,14 +63,46 @@ class Runner(Generic[S, M]):
 
     def start(self, jobs: Sequence[Job[S]]) -> None:
         """Queue the jobs that are neither finished nor queued, and return at once."""
-        fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
-        bundles = self.trainer.bundles(fresh)
-        if not self.budget.is_limited:
-            # Long ones first, so that the cores finish together. Under a budget, order is priority.
-            bundles.sort(key=lambda bundle: sum(map(self.trainer.work, bundle)), reverse=True)
-        self.budget.progress.expect(len(fresh))
-        for bundle in bundles:
-            self._futures |= dict.fromkeys(bundle, self._pool.submit(self._finish, bundle))
+        with self._workers.lock:
+            for job in jobs if self._speculative else ():
+                self._speculative.pop(self._stand_in(job), None)
+            fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
+            bundles = self.trainer.bundles(fresh)
+            if not self.budget.is_limited:  # Under a budget, order is priority.
+                # Long ones first, so that the cores finish together.
+                bundles.sort(key=lambda bundle: sum(map(self.trainer.work, bundle)), reverse=True)
+            for bundle in bundles:
+                self._submit(bundle, lambda: False)
+
+    @property
+    def speculates(self) -> bool:
+        is_free = self._workers.spare and not self.budget.is_limited
+        return bool(is_free and self._executor.can_cancel and self.trainer.trains_jobs_alone)
+
+    def speculate(self, jobs: Sequence[Job[S]]) -> None:
+        """Train jobs on idle cores, in case they are needed. Earlier such jobs are cancelled.
+
+        A trial does not depend on when it was trained, so this changes nothing but the time.
+        """
+        if not self.speculates:
+            return
+        with self._workers.lock:
+            for job in self._speculative.keys() - jobs:
+                cancelled = self._speculative.pop(job)
+                if not self._futures[job].done():
+                    cancelled.set()
+                    del self._futures[job]
+            self._workers.when_idle([partial(self._start_speculative, job) for job in jobs])
+
+    def _start_speculative(self, job: Job[S]) -> None:
+        if self._stand_in(job) not in self._futures:
+            cancelled = self._speculative[job] = threading.Event()
+            self._submit([job], cancelled.is_set)
+
+    def _submit(self, bundle: list[Job[S]], is_cancelled: Callable[[], bool]) -> None:
+        self.budget.progress.expect(len(bundle))
+        future = self._workers.submit(partial(self._finish, bundle, is_cancelled))
+        self._futures |= dict.fromkeys(bundle, future)
 
     def collect(self, jobs: Sequence[Job[S]]) -> list[Trial[M] | None]:
         """Wait for started jobs. Those that were cut short give None."""
@@ -90,32 +125,36 @@ class Runner(Generic[S, M]):
         future = self._futures.get(job)
         return future is not None and (not future.done() or job in future.result())
 
-    def _call(self, function: Call[S, M, Item]) -> Item:
+    def _call(self, function: Call[S, M, Item], is_cancelled: Callable[[], bool]) -> Item:
         try:
-            with until(self.budget.is_over):
+            with until(lambda: is_cancelled() or self.budget.is_over()):
                 pause()
                 return self._executor.call(function, self.budget.deadline - time.monotonic())
         except OutOfTime:
-            self.budget.cut_short = True
+            if not is_cancelled():
+                self.budget.cut_short = True
             raise
         except ClusterLost as lost:
             self.budget.cut_short, self.budget.failure = True, self.budget.failure or str(lost)
             self.budget.stop()
             raise OutOfTime from lost
 
-    def _finish(self, bundle: list[Job[S]]) -> dict[Job[S], Trial[M]]:
+    def _finish(
+        self, bundle: list[Job[S]], is_cancelled: Callable[[], bool]
+    ) -> dict[Job[S], Trial[M]]:
         journal = self._journal
         trials = {job: t for job in bundle if journal and (t := journal.read(job))}
         if missing := [job for job in bundle if job not in trials]:
             began = time.monotonic()
             with suppress(OutOfTime):
-                for job, trial in zip(missing, self._call(partial(_train, missing)), strict=True):
+                trained = self._call(partial(_train, missing), is_cancelled)
+                for job, trial in zip(missing, trained, strict=True):
                     self.budget.cut_short |= trial.cut_short
                     (self.unfinished if trial.cut_short else trials)[job] = trial
                     if journal and not trial.cut_short:
                         journal.write(job, trial)
             self._longest = max(self._longest, time.monotonic() - began)
-        self.budget.progress.advance(len(trials))
+        self.budget.progress.advance(len(bundle))
         return {job: self._model_cache.lightened(trial) for job, trial in trials.items()}
 
 
@@ -137,19 +176,20 @@ def running(
     """A runner whose threads and processes have all stopped when the block ends."""
     with ExitStack() as stack:
         executor = stack.enter_context(closing(_executor(trainer, options)))
-        pool = stack.enter_context(thread_pool(executor.slots))
+        workers = Workers(stack.enter_context(thread_pool(executor.slots)), executor.slots)
+        stack.callback(workers.when_idle, [])
         budget = Budget(options, executor.stop)
         stack.enter_context(budget.progress.shown())
         stack.callback(budget.stop)
         stack.enter_context(until(budget.is_over))
         try:
-            yield Runner(executor, pool, budget, journal)
-        except OutOfTime:
+            yield Runner(executor, workers, budget, journal)
+        except OutOfTime as stopped:
             if not budget.failure:
                 raise
             raise ClusterLost(
                 f"{budget.failure} before there was a result. Restart the cluster, and run again."
-            ) from None
+            ) from stopped
         if budget.failure and not options.progress:
             warnings.warn(f"{budget.failure}. This is the best result so far.", stacklevel=1)
 

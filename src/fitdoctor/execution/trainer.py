@@ -25,6 +25,7 @@ class Trainer(ABC, Generic[S, M]):
 
     # Whether jobs may share a process's threads. Users' code shares global random state.
     thread_safe = False
+    trains_jobs_alone = False  # so that no trial depends on which jobs were asked for with it
     calibrates = True  # whether a factor on the logits can be built into its models
     judge_folds = 3
 

@@ -48,20 +48,24 @@ def beats_constant(cv: CrossValidator[S, M], predictions: Floats) -> bool:
     return has_signal(count, by_loss, sample.difference(ours, theirs, METRICS["mae"]))
 
 
+def data_curve_plans(plan: Plan[S, M], settings: S) -> list[tuple[S, list[Split]]]:
+    """For a quarter and a half of the rows; none if those are too few."""
+    cv, splits = plan.cv, plan.cv.folds[: plan.race_folds]
+    if min(len(split.train) for split in splits) < _FEWEST_CURVE_ROWS:
+        return []
+    # Fewer rows make shorter epochs, and need more of them.
+    return [
+        (plan.space.lengthened(settings, parts**0.5), [cv.thinned(each, parts) for each in splits])
+        for parts in (4, 2)
+    ]
+
+
 def data_curve(plan: Plan[S, M], best: Candidate[S, M]) -> DataCurve | None:
     """Errors on a quarter, a half and all of the rows, and what the last doubling changed."""
     cv, folds = plan.cv, plan.race_folds
     settings, splits = best.settings, cv.folds[:folds]
-    if settings is None or min(len(split.train) for split in splits) < _FEWEST_CURVE_ROWS:
+    if settings is None or not (plans := data_curve_plans(plan, settings)):
         return None
-    plans = [
-        (
-            # Fewer rows make shorter epochs, and need more of them.
-            plan.space.lengthened(settings, parts**0.5),
-            [cv.thinned(split, parts) for split in splits],
-        )
-        for parts in (4, 2)
-    ]
     candidates = [*cv.start(plans)(), cv.gather(settings, best.trials[:folds])]
     if any(each.diverged for each in candidates):
         return None

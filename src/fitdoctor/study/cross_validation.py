@@ -85,6 +85,7 @@ class CrossValidator(Generic[S, M]):
         self.runner, self.rows, self.folds, self.seed = runner, rows, folds, seed
         self.trainer, self.budget = runner.trainer, runner.budget
         self.data, self.metric = self.trainer.data, self.trainer.metric
+        self._thinned: dict[tuple[Split, int], Split] = {}
         numbers = np.repeat(np.arange(len(folds)), [len(fold.score) for fold in folds])
         scored = np.concatenate([fold.score for fold in folds])
         self.sample = ScoredRows(
@@ -97,6 +98,13 @@ class CrossValidator(Generic[S, M]):
 
     def job(self, settings: S, split: Split, number: int, record: bool = False) -> Job[S]:
         return Job(settings, split, (self.seed * 1009 + number) % 2**63, record)
+
+    def jobs(self, plans: Sequence[tuple[S, list[Split]]], record: bool = False) -> list[Job[S]]:
+        return [
+            self.job(recipe, split, number, record)
+            for recipe, splits in plans
+            for number, split in enumerate(splits)
+        ]
 
     @cached_property
     def all_rows(self) -> Split:
@@ -116,11 +124,7 @@ class CrossValidator(Generic[S, M]):
         self, plans: Sequence[tuple[S, list[Split]]], record: bool = False
     ) -> Callable[[], list[Candidate[S, M]]]:
         """Queue the jobs; the result waits for them. Splits score the rows of the first folds."""
-        jobs = [
-            self.job(recipe, split, number, record)
-            for recipe, splits in plans
-            for number, split in enumerate(splits)
-        ]
+        jobs = self.jobs(plans, record)
         self.runner.start(jobs)
 
         def finished() -> list[Candidate[S, M]]:
@@ -131,7 +135,10 @@ class CrossValidator(Generic[S, M]):
 
     def thinned(self, fold: Split, parts: int) -> Split:
         """The fold with one of so many parts of its training rows."""
-        return Split(thin(self.data, fold.train, parts, self.seed), fold.score)
+        if (fold, parts) not in self._thinned:
+            rows = thin(self.data, fold.train, parts, self.seed)
+            self._thinned[fold, parts] = Split(rows, fold.score)
+        return self._thinned[fold, parts]
 
     def loss(self, candidate: Candidate[S, M]) -> float:
         return self.sample.measure(candidate.predictions, self.trainer.loss).value

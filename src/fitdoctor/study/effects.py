@@ -1,13 +1,13 @@
 """Each remedy applied alone to the baseline, and what it did."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Generic, cast
 
 import numpy as np
 
-from fitdoctor.backends.space import Entry
+from fitdoctor.backends.space import Entry, changes_in
 from fitdoctor.checks.gains import ONE_SIDED_TAIL, Comparison, outcome_of
 from fitdoctor.checks.studies import DataCurve, Experiments
 from fitdoctor.core.difference import Difference
@@ -60,36 +60,48 @@ class RemedyTrials(Generic[S, M]):
         space = self.plan.space
         self.plan = replace(self.plan, space=replace(space, spent=space.spent + recipes))
 
-    def run(self) -> None:
+    def run(self, when_raced: Callable[[], None]) -> None:
+        """Without a budget, `when_raced` may start jobs beside the winners' further folds."""
         cv, space, entries = self.plan.cv, self.plan.space, self.plan.space.to_try()
         if not space.is_costly:
             for batch in cv.runner.batches(entries):
-                self.race(batch)
+                self.race(batch, when_raced=None if cv.budget.is_limited else when_raced)
             return
         # They have been counted, so all are queued. Whichever end in time are kept.
-        changes = [change for _, races in entries for race in races for change in race]
-        cv.start([(space.baseline.changed(change), cv.folds) for change in changes], record=True)
+        recipes = map(space.baseline.changed, changes_in(entries))
+        cv.start([(recipe, cv.folds) for recipe in recipes], record=True)
         for entry in entries:
             with suppress(OutOfTime):
                 self.race([entry])
 
-    def _test(
+    def _start(
         self, entries: Sequence[tuple[str, Change]], folds: int | None, record: bool
-    ) -> list[Tested[S, M]]:
-        recipes = [self.plan.space.baseline.changed(change) for _, change in entries]
+    ) -> Callable[[], list[Tested[S, M]]]:
+        cv, space = self.plan.cv, self.plan.space
+        plans = [(space.baseline.changed(change), cv.folds[:folds]) for _, change in entries]
         # A repaired model is diagnosed from its curves, and a costly one is never trained twice.
-        record = record or self.plan.space.is_costly
-        pairs = zip(entries, self.plan.cv.evaluate(recipes, folds, record), strict=True)
-        return [Tested(*entry, candidate, self.repaired) for entry, candidate in pairs]
+        finished = cv.start(plans, record or space.is_costly)
+        return lambda: [
+            Tested(*entry, candidate, self.repaired)
+            for entry, candidate in zip(entries, finished(), strict=True)
+        ]
 
-    def race(self, remedies: Sequence[Entry], record: bool = False) -> None:
+    def race(
+        self,
+        remedies: Sequence[Entry],
+        record: bool = False,
+        when_raced: Callable[[], None] | None = None,
+    ) -> None:
         races = [[(name, change) for change in race] for name, each in remedies for race in each]
         entries = [entry for race in races for entry in race]
-        raced = self._test(entries, self.plan.race_folds, record)
+        raced = self._start(entries, self.plan.race_folds, record)()
         errors = [tested.candidate.error for tested in raced]
         best = [min(race, key=lambda e: errors[entries.index(e)]) for race in races]
-        self.winners += self._test(best, None, record)
         self.raced += raced
+        winners = self._start(best, None, record)
+        if when_raced:
+            when_raced()
+        self.winners += winners()
 
     def note_mixtures(self, mixed: Sequence[Candidate[S, M]], chosen: Candidate[S, M]) -> None:
         sound = [each for each in mixed if not each.diverged]

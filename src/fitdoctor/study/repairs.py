@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from fitdoctor.backends.space import mixture, rounded
+from fitdoctor.backends.space import changes_in, mixture, rounded
 from fitdoctor.checks.gains import WORTHWHILE_GAIN, outcome_of
 from fitdoctor.core.job import M, S
 from fitdoctor.core.settings import Stepwise
@@ -22,7 +22,7 @@ def repair(trials: RemedyTrials[S, M]) -> None:
     cv, space = trials.plan.cv, trials.plan.space
     if entries := space.repairs():
         trials.race(entries, record=True)
-        spent = sum(len(race) for _, races in entries for race in races)
+        spent = len(changes_in(entries))
         candidates = [tested.candidate for tested in trials.winners]
         # A fault that was found in the wiring is mended unless that clearly does harm.
         needed = [

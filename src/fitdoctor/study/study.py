@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from fitdoctor.backends.interface import Backend
 from fitdoctor.backends.table import TableBackend
@@ -24,7 +25,7 @@ from fitdoctor.study.reference import Reference, Scored
 from fitdoctor.study.repairs import repair
 from fitdoctor.study.results import Results
 from fitdoctor.study.score import headline
-from fitdoctor.study.search import Search
+from fitdoctor.study.search import Search, closing_jobs
 from fitdoctor.study.symptoms import diagnosed
 from fitdoctor.study.table_use import TableUse, early_trials
 from fitdoctor.study.winner import refit, select
@@ -48,7 +49,13 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
     budget.stage(f"Training {backend.who}", 0.05, 0.88)
     if budget.is_limited:
         search.scout_portfolio()
-    baseline = _baseline(backend, plan)
+    trained = _start_baseline(backend, plan, search)
+    reference = (
+        Reference(plan.cv, backend.numbers, plan.space.is_costly) if backend.numbers else None
+    )
+    # Reference models train beside the rest, unless they would spend its budget.
+    early = None if budget.is_limited else _start_references(backend, plan, reference)
+    baseline = _checked_baseline(trained)
     if not baseline and not backend.blends:
         plan, search.finalists = _first_fold(plan)
     if budget.failure and not baseline and not search.finalists:
@@ -71,17 +78,14 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
             search.plan = remedies.plan
             if budget.is_limited and not plan.space.is_costly:
                 search.scout_mixture()
-            remedies.run()
+            remedies.run(when_raced=partial(search.start_mixtures, remedies))
 
     budget.stage("Searching for the best model", 0.85, deadlines[1])
-    reference = None
-    if backend.numbers and baseline:
-        reference = Reference(cv, backend.numbers, plan.space.is_costly)
-    # Reference models train beside the search, unless they would spend its budget.
-    early = None if budget.is_limited else _start_references(backend, plan, reference)
+    search.race(bool(remedies.experiments(backend.who).gains.closer), remedies.helpful_changes())
     if baseline:
         search.combine(remedies)
-    search.race(bool(remedies.experiments(backend.who).gains.closer), remedies.helpful_changes())
+    else:
+        reference = early = None
 
     budget.stage("Training and scoring the treated model", 1, 0.96)
     remedied = [tested.candidate for tested in remedies.finalists(1 if backend.blends else None)]
@@ -95,6 +99,9 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
         refit(cv, winner, backend.blends),
         Results(backend, plan, baseline, remedies, winner),
     )
+    if backend.blends and winner.best.settings and results.has_learned and not budget.is_limited:
+        cv.runner.start(closing_jobs(plan, winner.best.settings))
+    cv.runner.speculate([])
     use = TableUse(backend, results, split_trials) if isinstance(backend, TableBackend) else None
     with suppress(OutOfTime):
         _look_for_causes(results, reference, early or _start_references(backend, plan, reference))
@@ -105,13 +112,23 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
     return use.added_to(*finished) if use else finished
 
 
-def _baseline(backend: Backend[S, M], plan: Plan[S, M]) -> Candidate[S, M] | None:
+def _start_baseline(
+    backend: Backend[S, M], plan: Plan[S, M], search: Search[S, M]
+) -> Callable[[], list[Candidate[S, M]]]:
+    """And behind it the jobs that need nothing from it, unless a budget must choose among them."""
+    cv, space = plan.cv, plan.space
     if not backend.blends:
-        plan.cv.budget.deadline = max(plan.cv.budget.deadline, time.monotonic() + _LEAST_SECONDS)
+        cv.budget.deadline = max(cv.budget.deadline, time.monotonic() + _LEAST_SECONDS)
+    trained = cv.start([(space.baseline, cv.folds)], record=True)
+    if space.is_costly or not cv.budget.is_limited:
+        races = [(recipe, cv.folds[: plan.race_folds]) for recipe in space.opening()]
+        cv.runner.start([*cv.jobs(races, record=space.is_costly), *search.opening_jobs()])
+    return trained
+
+
+def _checked_baseline(trained: Callable[[], list[Candidate[S, M]]]) -> Candidate[S, M] | None:
     try:
-        finished = plan.cv.start([(plan.space.baseline, plan.cv.folds)], record=True)
-        plan.cv.start([(recipe, plan.cv.folds) for recipe in plan.space.opening()], record=True)
-        [baseline] = finished()
+        [baseline] = trained()
     except OutOfTime:
         return None
     failure = max(trial.failure for trial in baseline.trials)

@@ -46,6 +46,8 @@ _BYTES_PER_NUMBER = 32  # of a weight or a unit: with its gradient, moments and 
 class DeviceTrainer(NetworkTrainer):
     """Preprocessing, linear paths and predictions stay on the CPU, so the model needs no GPU."""
 
+    trains_jobs_alone = False
+
     def __init__(self, data: Dataset, metric: Metric, device: str) -> None:
         super().__init__(data, metric)
         self.device = checked_device(device)

@@ -11,7 +11,9 @@ from fitdoctor.core.recipe import Recipe
 from fitdoctor.core.settings import Change
 
 _MANY_INPUTS = 100
-_MOST_PATH_WORK = 3_000_000
+_MOST_PATH_WORK = 500_000
+_TALL = 100  # rows for each input, from which a penalty hardly matters
+_WIDEST = 128  # that a leader is widened to
 _MOST_BINS = 600  # over all columns
 _PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -63,9 +65,10 @@ def networks(table: TableSize, length: float) -> list[Recipe]:
 
 
 def linear_models(table: TableSize) -> list[Recipe]:
-    """Ridge and the lasso; or gradient descent where many classes make exact paths slow."""
-    if table.classes > 2 and table.classes * table.inputs * table.rows > _MOST_PATH_WORK:
-        return [fitted_recipe(_PORTFOLIO["linear"], table, 1)]
+    """Ridge and the lasso; or gradient descent where exact paths for classes are slow."""
+    is_slow = table.classes * table.inputs * table.rows > _MOST_PATH_WORK
+    if is_slow and (table.classes > 2 or table.rows > _TALL * table.inputs):
+        return [replace(fitted_recipe(_PORTFOLIO["linear"], table, 1), categories=table.codes)]
     # With more inputs than rows, only the lasso has a chance, so it comes first.
     exact = Recipe((), optimizer="path", trim=table.outlier_targets, categories=table.codes)
     recipes = [
@@ -103,7 +106,7 @@ def follow_up(
     if table.skewed:
         recipes.append(replace(leader, log_target=not leader.log_target))
     if underfit:
-        wider = tuple(min(2 * width, 192) for width in leader.hidden)
+        wider = tuple(max(width, min(2 * width, _WIDEST)) for width in leader.hidden)
         decay = rounded(leader.weight_decay / 2)
         moved = replace(leader, hidden=wider, epochs=2 * leader.epochs, weight_decay=decay)
     else:

@@ -1,7 +1,7 @@
 """The remedies for our own networks on a table: when each applies, and which strengths to try."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fitdoctor.backends.mlp import portfolio
 from fitdoctor.backends.mlp.encoding import input_count
@@ -14,6 +14,7 @@ from fitdoctor.backends.space import (
     Implementation,
     Races,
     SearchSpace,
+    changes_in,
     decays,
     fewer,
     mixture,
@@ -56,6 +57,10 @@ class NetworkSpace(SearchSpace[Recipe]):
     @property
     def records(self) -> bool:
         return self.rows > _RECORD_FROM_ROWS
+
+    def opening(self) -> list[Recipe]:
+        entries = replace(self, troubled=False).to_try()
+        return [self.baseline.changed(change) for change in changes_in(entries)]
 
     def mixtures(self, gains: Gains) -> list[Change]:
         """Regularisers add up, so one mixture shares out their strengths and one does not."""
