@@ -84,6 +84,9 @@ def fit(
 
 def demo(out: Out = Path("fitdoctor-demo"), json: Json = False) -> None:
     """Run `fit` on the diabetes table that scikit-learn ships."""
+    from fitdoctor.solvers.linear.tracer import compile_solver_ahead
+
+    compile_solver_ahead()  # scikit-learn takes a second to import.
     from sklearn.datasets import load_diabetes
 
     table = load_diabetes(as_frame=True, scaled=False).frame

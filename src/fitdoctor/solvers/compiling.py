@@ -3,14 +3,19 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from inspect import getfile
 from pathlib import Path
 from typing import Any
 
-from numba import njit, types
+from numba import njit, version_info
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+from numba.core.compiler import Compiler
+
+# Compiled code allocates nothing, so it needs no reference counts. With them, every use of a tuple
+# would count each array in it up and down, which is slow to compile and to run.
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_NEWEST_TESTED_NUMBA = (0, 68)  # `_HelperCompiler` relies on its internals
 
 UNCACHED: set[str] = set()  # the modules that each run compiles again
 
@@ -36,7 +41,7 @@ def entry_point(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def compiled(function: Callable[..., Any]) -> Any:
         # Numba's cache watches one file. The name makes it notice edits to the files beside it.
         function.__qualname__ += f"_{_checksum(Path(getfile(function)).parent):08x}"
-        dispatcher = njit(nogil=True, **options)(function)
+        dispatcher = njit(nogil=True, **_OPTIONS | options)(function)
         try:
             dispatcher._cache = _OptionalCache(function)  # as `cache=True` does
         except RuntimeError:  # Numba found no folder that it can write to.
@@ -46,23 +51,23 @@ def entry_point(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return compiled
 
 
-@intrinsic
-def borrowed(_: Any, arrays: Any) -> Any:
-    """A tuple's arrays without their reference counts, for as long as the caller holds them.
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    """Stops at LLVM's input, which the entry point that links it optimises and turns into code.
 
-    Each call that is handed a tuple counts every array in it up and down, atomically, and in a
-    short loop that costs more than the arithmetic.
+    Numba would do both for each helper too, and again for every helper that calls it.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = args[0]
-        for index, kind in enumerate(arrays):
-            if isinstance(kind, types.Array):
-                array = context.make_array(kind)(
-                    context, builder, builder.extract_value(result, index)
-                )
-                array.meminfo = array.meminfo.type(None)
-                result = builder.insert_value(result, array._getvalue(), index)
-        return result
+    def define_pipelines(self) -> Any:
+        context = self.state.targetctx
+        library = self.state.library = context.codegen().create_library("helper")
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = partial(setattr, library, "_finalized", True)
+        # Python never calls a helper, but Numba files each under a built-in function of its own.
+        self.state.targetctx = context.subtarget(get_executable=lambda *_: [].clear)
+        return super().define_pipelines()
 
-    return arrays(arrays), generate
+
+def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For functions that only compiled code calls."""
+    compiler = _HelperCompiler if version_info.short <= _NEWEST_TESTED_NUMBA else Compiler
+    return njit(no_cpython_wrapper=True, pipeline_class=compiler, **_OPTIONS | options)

@@ -15,6 +15,7 @@ from fitdoctor.core.job import M, S
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.execution.options import Options
 from fitdoctor.execution.runner import running
+from fitdoctor.solvers.linear.tracer import compile_solver_ahead
 from fitdoctor.study import causes
 from fitdoctor.study.columns import examine_columns
 from fitdoctor.study.conclusions import conclude
@@ -35,6 +36,8 @@ _LEAST_SECONDS = 0.2  # that a user's own model gets, whatever the budget
 
 def examine(backend: Backend[S, M], splits: Splits, options: Options) -> tuple[Evidence, object]:
     """The evidence, and the treated model."""
+    if backend.numbers:
+        compile_solver_ahead()
     space = backend.space(splits.rows, len(splits.folds[0].train), EFFORTS[options.effort])
     journal = backend.journal(options.out, options.device) if options.out else None
     with running(backend.trainer, options, journal) as runner, runner.budget.ending_on_ctrl_c():

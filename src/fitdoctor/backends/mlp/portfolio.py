@@ -13,7 +13,7 @@ from fitdoctor.core.settings import Change
 _MANY_INPUTS = 100
 _MOST_PATH_WORK = 500_000
 _TALL = 100  # rows for each input, from which a penalty hardly matters
-_WIDEST = 128  # that a leader is widened to
+_WIDEST, _WIDEST_ON_MANY, _MANY_ROWS = 128, 192, 8000  # for a leader that is widened
 _MOST_BINS = 600  # over all columns
 _PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -106,7 +106,8 @@ def follow_up(
     if table.skewed:
         recipes.append(replace(leader, log_target=not leader.log_target))
     if underfit:
-        wider = tuple(max(width, min(2 * width, _WIDEST)) for width in leader.hidden)
+        widest = _WIDEST if table.rows < _MANY_ROWS else _WIDEST_ON_MANY
+        wider = tuple(max(width, min(2 * width, widest)) for width in leader.hidden)
         decay = rounded(leader.weight_decay / 2)
         moved = replace(leader, hidden=wider, epochs=2 * leader.epochs, weight_decay=decay)
     else:

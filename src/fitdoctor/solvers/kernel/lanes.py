@@ -10,9 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fitdoctor.solvers.compiling import helper
 
 LANES = 16
 INT = ir.IntType(32)
@@ -20,11 +22,8 @@ VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(INT, LANES)
 _LANE_NUMBERS = ir.Constant(_BITS, list(range(LANES)))
 
-# Parts are only called from compiled code, and wrappers for Python would double compile time.
-part = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-inlined = njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-)
+part = helper()
+inlined = helper(forceinline=True)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -71,18 +70,22 @@ def write(builder: Any, address: Any, vector: Any) -> None:
     builder.store(vector, builder.bitcast(address, VECTOR.as_pointer()), align=4)
 
 
+def _as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    return [
+        value
+        if kind == _lanes
+        else broadcast(builder, context.cast(builder, value, kind, types.float32))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
 def _operation(emit: Callable[..., Any], result: Any = _lanes) -> Any:
     """A compiled function of vectors, from one that emits its LLVM instructions."""
 
     def typer(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            vectors = [
-                value
-                if kind == _lanes
-                else broadcast(builder, context.cast(builder, value, kind, types.float32))
-                for kind, value in zip(kinds, cgutils.unpack_tuple(builder, packed[0]), strict=True)
-            ]
-            return emit(builder, *vectors)
+            values = cgutils.unpack_tuple(builder, packed[0])
+            return emit(builder, *_as_vectors(context, builder, kinds, values))
 
         return result(types.StarArgTuple.from_types(kinds)), generate
 
@@ -130,14 +133,17 @@ _power_of_two = _operation(_low_bits_as_exponent)
 
 
 def _define_operator(python_operator: Any, instruction: str) -> None:
-    apply = _operation(lambda b, x, y: getattr(b, instruction)(x, y))
+    """Not with `overload`, which would compile a function for each pair of types."""
 
-    @overload(python_operator, jit_options={"forceinline": True})
-    def _(x: Any, y: Any) -> Any:
-        def implementation(x: Any, y: Any) -> Any:
-            return apply(x, y)
+    @type_callable(python_operator)
+    def _(_: Any) -> Any:
+        return lambda x, y: _lanes if _lanes in (x, y) else None
 
-        return implementation if _lanes in (x, y) else None
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*_as_vectors(context, builder, signature.args, args))
+
+    for kinds in (_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes):
+        lower_builtin(python_operator, *kinds)(generate)
 
 
 _define_operator(operator.add, "fadd")

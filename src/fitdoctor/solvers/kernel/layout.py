@@ -8,7 +8,8 @@ import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.recipe import Activation
-from fitdoctor.solvers.kernel.lanes import LANES, inlined
+from fitdoctor.solvers.compiling import helper
+from fitdoctor.solvers.kernel.lanes import LANES
 from fitdoctor.solvers.kernel.matrices import view
 
 ACTIVATIONS = get_args(Activation)
@@ -137,14 +138,17 @@ def layers_in(buffer: Floats, shape: Shape) -> list[tuple[Floats, Floats]]:
     return layers
 
 
-@inlined
+_returning_a_view = helper(forceinline=True, _nrt=True)  # Numba returns no array without it.
+
+
+@_returning_a_view
 def layer_of(buffer: Floats, shape: Shape, layer: int) -> Floats:
     starts = shape.unit_starts
     inputs, outputs = starts[layer + 1] - starts[layer], starts[layer + 2] - starts[layer + 1]
     return view(buffer, shape.parameter_starts[layer], inputs + 1, outputs)
 
 
-@inlined
+@_returning_a_view
 def units_of(buffer: Floats, shape: Shape, level: int, count: int) -> Floats:
     """The (count, padded width) matrix for level 0, the inputs, up to the outputs."""
     start = shape.unit_starts[level]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitdoctor.core.arrays import Floats, Ints
-from fitdoctor.solvers.compiling import borrowed, entry_point
+from fitdoctor.solvers.compiling import entry_point
 from fitdoctor.solvers.kernel import batches, passes, randomness
 from fitdoctor.solvers.kernel.layout import (
     Features,
@@ -18,10 +18,8 @@ from fitdoctor.solvers.kernel.machine import FLUSH_DENORMALS, swap_float_mode
 from fitdoctor.solvers.kernel.randomness import draw
 from fitdoctor.solvers.kernel.updates import update
 
-_entry = entry_point(error_model="numpy", no_cfunc_wrapper=True)
 
-
-@_entry
+@entry_point()
 def shuffle(orders: Ints, rows: Ints, seed: int, first_epoch: int) -> None:
     """Fill each row of `orders` with `rows` in the order of one epoch."""
     for index in range(len(orders)):
@@ -29,7 +27,7 @@ def shuffle(orders: Ints, rows: Ints, seed: int, first_epoch: int) -> None:
         randomness.shuffle_into(orders[index], rows, key)
 
 
-@_entry
+@entry_point()
 def train(
     state: OptimizerState,
     shape: Shape,
@@ -45,7 +43,6 @@ def train(
 
     A negative rate computes the gradients and leaves all else as it was.
     """
-    state, shape, scratch = borrowed(state), borrowed(shape), borrowed(scratch)
     mode = swap_float_mode(FLUSH_DENORMALS)
     size, last = settings.batch_size, len(shape.widths) - 1
     per_epoch = (orders.shape[1] + size - 1) // size
@@ -72,7 +69,8 @@ def train(
             for matrix in (inputs, scratch.targets):
                 batches.mix_pairs(matrix, count, settings.mixup, draw(key, randomness.MIXUP))
 
-        outputs = passes.forward(state.parameters, shape, scratch, count, settings.dropout, key)
+        passes.forward(state.parameters, shape, scratch, count, settings.dropout, key)
+        outputs = units_of(scratch.values, shape, last, count)
         deltas = units_of(scratch.deltas, shape, last, count)
         if shape.widths[last] > 1:
             passes.cross_entropy_gradients(deltas, outputs, scratch, shape.widths[last])
@@ -84,7 +82,7 @@ def train(
     swap_float_mode(mode)
 
 
-@_entry
+@entry_point()
 def predict(
     out: Floats,
     parameters: Floats,
@@ -101,7 +99,8 @@ def predict(
         batch = rows[start : start + size]
         batches.gather(scratch.raw, x, batch, features.slots)
         batches.encode(units_of(scratch.values, shape, 0, len(batch)), scratch.raw, features.table)
-        outputs = passes.forward(parameters, shape, scratch, len(batch), 0.0, np.uint64(0))
+        passes.forward(parameters, shape, scratch, len(batch), 0.0, np.uint64(0))
+        outputs = units_of(scratch.values, shape, len(shape.widths) - 1, len(batch))
         for row in range(len(batch)):
             for column in range(out.shape[1]):
                 out[start + row, column] = outputs[row, column]

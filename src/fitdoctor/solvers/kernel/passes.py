@@ -133,8 +133,8 @@ def _dot_products(outputs: Floats, inputs: Floats, columns: Floats, width: int) 
 @part
 def forward(
     parameters: Floats, shape: Shape, scratch: Scratch, count: int, dropout: float, key: np.uint64
-) -> Floats:
-    """The outputs (count, padded outputs) for the inputs at level 0 of `scratch.values`."""
+) -> None:
+    """Fill the levels of `scratch.values` from the inputs at level 0."""
     last = len(shape.widths) - 1
     values = units_of(scratch.values, shape, 0, count)
     for level in range(1, last + 1):
@@ -158,7 +158,6 @@ def forward(
         derivatives = units_of(scratch.derivatives, shape, level, count)
         rate = dropout * shape.dropout_scales[level]
         _activate(values, derivatives, bias, shape.activation, rate, draw(key, level))
-    return values
 
 
 @part

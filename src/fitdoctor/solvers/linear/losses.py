@@ -17,6 +17,7 @@ from fitdoctor.solvers.linear.vectors import (
     four_dots,
     inlined,
     log1p_of_fraction,
+    set_to_zero,
     sixteen_dots,
 )
 
@@ -24,6 +25,30 @@ SQUARED, LOGISTIC, MULTINOMIAL = 0, 1, 2
 
 # Rows are taken in blocks, so that the second pass over a block finds it in cache.
 BLOCK = 1024
+BATCH = 32  # the most rows of the Hessian that are computed at once
+
+
+class Scratch(NamedTuple):
+    """Room for the functions of this file."""
+
+    variables: Ints  # (variables + 3,)
+    places: Ints  # (variables,)
+    weighted: Floats  # (BATCH + 3, block)
+    tops: Floats  # (block,)
+    sums: Floats  # (block,)
+    tile: Floats  # (4, 4)
+
+
+def make_scratch(variables: int, rows: int) -> Scratch:
+    block = min(BLOCK, rows)
+    return Scratch(
+        np.zeros(variables + 3, np.int64),
+        np.zeros(variables, np.int64),
+        np.zeros((BATCH + 3, block)),
+        np.zeros(block),
+        np.zeros(block),
+        np.zeros((4, 4)),
+    )
 
 
 class Problem(NamedTuple):
@@ -32,10 +57,9 @@ class Problem(NamedTuple):
     rough_columns: Floats  # the same in single precision, which halves the cost of screening
     targets: Floats  # (outputs, rows): centred values, or class indicators
     weights: Floats  # (rows,)
-    stds: (
-        Floats  # (variables,): root of the curvature under a constant model; the unit of gradients
-    )
+    stds: Floats  # (variables,): the unit of gradients; the root of a constant model's curvature
     penalised: int  # the variables from this one on are intercepts
+    scratch: Scratch
 
 
 @compiled
@@ -48,7 +72,7 @@ def evaluate(
     """
     columns, targets, weights = problem.columns, problem.targets, problem.weights
     outputs, rows = targets.shape
-    nonzero, count = np.empty(len(chosen), np.int64), 0
+    nonzero, count = problem.scratch.variables, 0
     for variable in chosen:
         gradient[variable] = 0.0
         nonzero[count] = variable
@@ -57,7 +81,7 @@ def evaluate(
     for start in range(0, rows, BLOCK):
         stop = min(start + BLOCK, rows)
         for output in range(outputs):
-            means[output, start:stop].fill(0.0)
+            set_to_zero(means[output, start:stop])
         _add_scores(columns, coef, nonzero[:count], means, start, stop)
         weight, target = weights[start:stop], targets[0, start:stop]
         if problem.loss == SQUARED:
@@ -65,7 +89,7 @@ def evaluate(
         elif problem.loss == LOGISTIC:
             total += _logistic(means[0, start:stop], target, weight)
         else:
-            total += _multinomial(means, targets, weight, start)
+            total += _multinomial(means, targets, weight, start, problem.scratch)
         for output in range(outputs):
             mean, target = means[output, start:stop], targets[output, start:stop]
             residual = residuals[output, start:stop]
@@ -148,10 +172,13 @@ def _logistic(logits: Floats, targets: Floats, weights: Floats) -> float:
 
 
 @compiled
-def _multinomial(logits: Floats, targets: Floats, weights: Floats, start: int) -> float:
+def _multinomial(
+    logits: Floats, targets: Floats, weights: Floats, start: int, scratch: Scratch
+) -> float:
     """The same for (outputs, rows) logits, in the block of rows that begins at `start`."""
-    tops, sums = np.empty(len(weights)), np.zeros(len(weights))
-    tops.fill(-math.inf)
+    tops, sums = scratch.tops, scratch.sums
+    for i in range(len(weights)):
+        tops[i], sums[i] = -math.inf, 0.0
     total = 0.0
     for output in range(len(logits)):
         logit = logits[output, start:]
@@ -179,9 +206,8 @@ def hessian_rows(problem: Problem, means: Floats, variables: Ints, out: Floats) 
     columns, weights = problem.columns, problem.weights
     outputs, rows = means.shape
     count = len(out)
-    weighted = np.zeros((count + 3, min(BLOCK, rows)))
-    places, group = np.empty(len(variables), np.int64), np.zeros(len(variables) + 3, np.int64)
-    tile = np.empty((4, 4))
+    # Fours that run past the end read leftovers, and their products are not used.
+    group, places, weighted, _, _, tile = problem.scratch
     for output in range(outputs):
         found = 0
         for place in range(len(variables)):

@@ -21,7 +21,7 @@ def penalty(problem: Problem, coef: Floats, watched: Ints, l1: float, l2: float)
 def measure_gradients(
     problem: Problem, state: SolverState, watched: Ints, l1: float, l2: float
 ) -> tuple[float, float, float]:
-    """Fills in `state.gradients`, and sums them up in units free of the columns' scales.
+    """Fills in `state.subgradient`, and sums them up in units free of the columns' scales.
 
     Returns the largest gradient among variables in use, the largest among those at zero, and the
     typical gradient of the penalty, which is the yardstick for both.

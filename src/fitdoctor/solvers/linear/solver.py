@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
-from fitdoctor.solvers.compiling import borrowed, entry_point
+from fitdoctor.solvers.compiling import entry_point
 from fitdoctor.solvers.linear.losses import SQUARED, Problem, add_gradient, evaluate
 from fitdoctor.solvers.linear.optimality import measure_gradients, penalty, relative_gap
 from fitdoctor.solvers.linear.state import SolverState
@@ -43,11 +43,10 @@ def advance(
     converged: Flags,
 ) -> None:
     """Solves for each (l1, l2) row of `penalties` in turn, filling in the last three arguments."""
-    problem, state = borrowed(problem), borrowed(state)
     scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
-    is_watched = np.ones(len(coef), np.bool_)
+    is_watched = state.is_watched
     if not scalars.started:
-        everything, _ = _partition(is_watched, len(state.means))
+        everything, _ = _partition(state)
         scalars.loss = evaluate(problem, coef, everything, state.means, state.residuals, gradient)
         forget_factor(state, penalties[0, 1])
         scalars.started = True
@@ -56,7 +55,7 @@ def advance(
         _screen(problem, state, is_watched, l1)
         complete = False
         while not complete:
-            watched, rest = _partition(is_watched, len(state.means))
+            watched, rest = _partition(state)
             converged[index] = _descend(problem, state, watched, l1, l2, tol, max_steps)
             complete = _check_the_rest(problem, state, rest, is_watched, l1)
         scalars.last_drop, scalars.last_l1 = scalars.last_l1 - l1, l1
@@ -82,9 +81,10 @@ def _screen(problem: Problem, state: SolverState, is_watched: Flags, l1: float) 
 
 
 @compiled
-def _partition(flags: Flags, outputs: int) -> tuple[Ints, Ints]:
-    """The flagged variables and the others, each grouped by output."""
-    flagged, others = np.empty(len(flags), np.int64), np.empty(len(flags), np.int64)
+def _partition(state: SolverState) -> tuple[Ints, Ints]:
+    """The watched variables and the others, each grouped by output."""
+    flags, outputs = state.is_watched, len(state.means)
+    flagged, others = state.partition[0], state.partition[1]
     taken = left = 0
     for output in range(outputs):
         for variable in range(output, len(flags), outputs):
@@ -125,7 +125,7 @@ def _descend(
 ) -> bool:
     """Minimises over the watched variables, and says whether it reached the tolerance."""
     scalars, coef, gradient = state.scalars[0], state.coef, state.gradient
-    old_coef, old_gradient = np.empty(len(watched)), np.empty(len(watched))
+    old_coef, old_gradient = state.before_step[0], state.before_step[1]
     ceiling = scalars.loss + penalty(problem, coef, watched, l1, l2)
     floor = ROUNDING * _residual_size(problem, ceiling)
     last_gradient = math.inf

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitdoctor.core.arrays import Flags, Floats, Ints
-from fitdoctor.solvers.linear.losses import Problem
+from fitdoctor.solvers.linear.losses import BATCH, Problem
 
 SCALARS = np.dtype(
     [
@@ -33,9 +33,15 @@ class SolverState(NamedTuple):
     residuals: Floats  # (outputs, rows), weighted
     upper: Floats  # (capacity, capacity): Cholesky factor of the Hessian over the members
     members: Ints  # (capacity,)
+    is_watched: Flags  # (variables,): worth working on at the penalty being solved
     is_member: Flags  # (variables,)
     factor_means: Floats  # (outputs, rows): the predictions at which that Hessian is taken
     scalars: Any  # one record of SCALARS
+    # Room for one call.
+    partition: Ints  # (2, variables)
+    before_step: Floats  # (2, variables)
+    new_rows: Floats  # (BATCH, capacity) of the Hessian
+    per_member: Floats  # (3, capacity)
 
 
 def initial_state(problem: Problem, coef: Floats, capacity: int) -> SolverState:
@@ -55,4 +61,9 @@ def initial_state(problem: Problem, coef: Floats, capacity: int) -> SolverState:
         is_member=np.zeros(variables, np.bool_),
         factor_means=np.empty(problem.targets.shape),
         scalars=np.zeros(1, SCALARS),
+        is_watched=np.ones(variables, np.bool_),
+        partition=np.empty((2, variables), np.int64),
+        before_step=np.empty((2, variables)),
+        new_rows=np.empty((BATCH, capacity)),
+        per_member=np.empty((3, capacity)),
     )

@@ -5,25 +5,23 @@ Each changes `state.coef` and returns the model's curvature along the step, or 0
 
 import math
 
-import numpy as np
-
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.solvers.linear import cholesky
-from fitdoctor.solvers.linear.losses import Problem, hessian_rows
+from fitdoctor.solvers.linear.losses import BATCH, Problem, hessian_rows
 from fitdoctor.solvers.linear.state import SolverState
-from fitdoctor.solvers.linear.vectors import compiled, copy_into, dot
+from fitdoctor.solvers.linear.vectors import compiled, copy_into, dot, set_to_zero
 
 # With dependent columns the damped step runs along the flat direction until a coefficient
 # reaches zero, which is just the exchange of variables that the lasso calls for.
 DAMPING = 1e-10
-BATCH = 32
 
 
 @compiled
 def forget_factor(state: SolverState, l2: float) -> None:
     """Has the next Newton step take its Hessian at the current point."""
     scalars = state.scalars[0]
-    state.is_member.fill(False)
+    for variable in range(len(state.is_member)):
+        state.is_member[variable] = False
     for output in range(len(state.means)):
         copy_into(state.factor_means[output], state.means[output])
     scalars.size = 0
@@ -34,7 +32,7 @@ def forget_factor(state: SolverState, l2: float) -> None:
 
 @compiled
 def enlist(problem: Problem, state: SolverState, watched: Ints, least_gradient: float) -> bool:
-    """Adds all nonzeros, and zeros steeper than `least_slope`, to the factor; False if full."""
+    """Adds all nonzeros, and zeros steeper than `least_gradient`, to the factor; False if full."""
     scalars, members = state.scalars[0], state.members
     size = scalars.size
     for variable in watched:
@@ -48,7 +46,9 @@ def enlist(problem: Problem, state: SolverState, watched: Ints, least_gradient: 
     while scalars.size < size:
         old = scalars.size
         count = min(BATCH, size - old)
-        rows, damping = np.zeros((count, old + count)), np.empty(count)
+        rows, damping = state.new_rows[:count], state.per_member[0]
+        for new in range(count):
+            set_to_zero(rows[new, : old + count])
         hessian_rows(problem, state.factor_means, members[: old + count], rows)
         for new in range(count):
             variable = members[old + new]
@@ -66,7 +66,7 @@ def enlist(problem: Problem, state: SolverState, watched: Ints, least_gradient: 
 def newton_step(state: SolverState, signed: int) -> float:
     """A Newton step on the members. Those numbered below `signed` leave when they reach zero."""
     scalars, members, coef = state.scalars[0], state.members, state.coef
-    downhill, step, reach = np.empty(scalars.size), np.empty(scalars.size), np.empty(scalars.size)
+    downhill, step, reach = state.per_member[0], state.per_member[1], state.per_member[2]
     remaining = 1.0
     while True:
         size = scalars.size

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fitdoctor.core.arrays import Flags, Floats
+from fitdoctor.solvers.ahead import await_compiler, compile_ahead
 from fitdoctor.solvers.linear.design import Design
-from fitdoctor.solvers.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED, Problem
+from fitdoctor.solvers.linear.losses import LOGISTIC, MULTINOMIAL, SQUARED, Problem, make_scratch
 from fitdoctor.solvers.linear.solver import advance
 from fitdoctor.solvers.linear.state import initial_state
 
@@ -27,6 +28,12 @@ class Stretch(NamedTuple):
     intercepts: Floats  # (alphas, outputs)
     gaps: Floats  # (alphas,)
     converged: Flags  # (alphas,)
+
+
+def compile_solver_ahead() -> None:
+    """For a first run on a machine: it takes longer than the networks' kernel does."""
+    program = "fitdoctor.solvers.linear.entry_order(numpy.eye(3), numpy.arange(3), 0, None, 1)"
+    compile_ahead(advance, f"import numpy, fitdoctor.solvers.linear; {program}")
 
 
 class Tracer:
@@ -62,7 +69,14 @@ class Tracer:
             start = np.append(np.zeros(penalised), logits)
         targets = design.targets[self._present]
         self._problem = Problem(
-            loss, columns, columns.astype(np.float32), targets, design.weights, stds, penalised
+            loss,
+            columns,
+            columns.astype(np.float32),
+            targets,
+            design.weights,
+            stds,
+            penalised,
+            make_scratch(len(start), len(design.weights)),
         )
         self._state = initial_state(self._problem, start, effort.capacity)
 
@@ -88,6 +102,7 @@ class Tracer:
             inner, gaps = _ridge(problem, alphas)
         else:
             penalties = np.outer(alphas, (self._l1_ratio, 1.0 - self._l1_ratio))
+            await_compiler(advance)
             advance(
                 problem,
                 self._state,

@@ -2,17 +2,14 @@
 
 import math
 
-from numba.extending import register_jitable
-
 from fitdoctor.core.arrays import Floats
+from fitdoctor.solvers.compiling import helper
 
 # Reassociation lets sums vectorise. Full fastmath would also compile away checks for NaN.
-OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}}
 
-# Helpers get no entry point for Python, which shortens compilation.
-compiled = register_jitable(**OPTIONS)
-# Inlining lets the compiler drop the reference counting of slices, which dwarfs a short loop.
-inlined = register_jitable(forceinline=True, **OPTIONS)
+compiled = helper(**OPTIONS)
+inlined = helper(forceinline=True, **OPTIONS)
 
 EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(10, -1, -1))
 ATANH_SERIES = tuple(1.0 / power for power in range(29, 0, -2))
@@ -55,6 +52,12 @@ def dot(left: Floats, right: Floats) -> float:
 def add_multiple(target: Floats, multiple: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += multiple * source[i]
+
+
+@inlined
+def set_to_zero(target: Floats) -> None:
+    for i in range(len(target)):
+        target[i] = 0.0
 
 
 @compiled
