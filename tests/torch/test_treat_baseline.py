@@ -293,8 +293,24 @@ def test_a_slip_in_the_arguments_is_repaired(remedy, options):
     own = {"make_model": mlp, "dataset": rows(300), "loss": LOSS, "make_optimizer": ADAM} | options
     report = quickly(**own, valid=rows(300, 1), epochs=12, batch_size=20)
     assert {effect.name: effect.change for effect in report.remedies}[remedy] < 0
+    cause = "frozen-random" if remedy == "unfreezing" else "rate-collapsed"
+    assert (report.verdict, report.findings[0].code) == ("broken", cause)
     exec(report.evidence.snippet, own)
     assert LOSS(own["model"](rows(300, 1)[0]), rows(300, 1)[1]) < 0.9 * report.score.start
+
+
+def test_random_features_and_a_short_schedule_that_do_no_harm_are_no_finding():
+    def wide():
+        return nn.Sequential(nn.Linear(6, 100).requires_grad_(False), nn.ReLU(), nn.Linear(100, 2))
+
+    def decayed(optimizer, steps):
+        return lr_scheduler.StepLR(optimizer, steps // 2 - 1, 1e-4)
+
+    options = {"epochs": 20, "batch_size": 20, "make_scheduler": decayed}
+    options["make_optimizer"] = partial(torch.optim.Adam, lr=0.03)
+    report = quickly(wide, rows(300), LOSS, rows(300, 1), **options)
+    outcomes = {check.code: check.outcome for check in report.evidence.checks}
+    assert outcomes["frozen-random"] == outcomes["rate-collapsed"] == "passed"
 
 
 def test_overlapping_windows_of_noise_show_no_drift():

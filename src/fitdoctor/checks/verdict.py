@@ -17,6 +17,7 @@ from fitdoctor.checks import (
     optimisation,
     outcomes,  # noqa: F401 (It adds rules to the entries of other modules.)
     rates,
+    repairs,  # noqa: F401 (It adds rules to the entries of other modules.)
     scales,
     signal,
     table_remarks,
