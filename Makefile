@@ -20,7 +20,7 @@ test-minimum:
 	$(MINIMUM)/bin/pip install --quiet -c $(MINIMUM)/pins.txt --editable ".[test,$(EXTRAS)]" tensorboard
 	NUMBA_CACHE_DIR=$(MINIMUM)/numba $(MINIMUM)/bin/pytest -q $(TESTS)
 
-docs: .venv/.installed
+docs: .venv/.installed-dev
 	$(BIN)/python docs/reference.py
 
 lint: .venv/.installed-dev

@@ -24,6 +24,7 @@ import fitdoctor
 from fitdoctor.execution import runner
 from fitdoctor.solvers.kernel import loops
 from fitdoctor.solvers.linear import tracer
+from fitdoctor.study import study as outline
 
 COMPILED = [(loops, "train"), (loops, "predict"), (loops, "shuffle"), (tracer, "advance")]
 
@@ -58,7 +59,7 @@ class SimulatedPool:
         self._run_until(futures[0].done)
 
     def _times(self):
-        return time.thread_time(), self.compiled
+        return time.process_time(), self.compiled
 
     def _task_since(self, mark):
         seconds, compiled = (now - then for now, then in zip(self._times(), mark, strict=True))
@@ -108,6 +109,8 @@ def simulated(study, workers, has_lock=False):
         replacements = [
             (runner, "thread_pool", lambda _: nullcontext(pool)),
             (runner, "wait", pool.wait),
+            (runner, "Processes", runner.Executor),
+            (outline, "compile_solver_ahead", lambda: None),
             *(
                 (runner.Runner, name, after_catching_up(getattr(runner.Runner, name)))
                 for name in ("start", "speculate")

@@ -32,6 +32,11 @@ EXACT = [
 ]
 
 
+@pytest.fixture
+def every_network_is_large(monkeypatch):
+    monkeypatch.setattr("fitdoctor.backends.mlp.device.LEAST_STEP_WORK", 0)
+
+
 def engines(task, device):
     table = mixed()
     table["weight"] = np.linspace(0.5, 2, len(table))
@@ -48,6 +53,7 @@ def run(engine, jobs):
     return {j: t for b in bundles for j, t in zip(b, engine.run_together(b), strict=True)}
 
 
+@pytest.mark.usefixtures("every_network_is_large")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("task", ["values", "classes"])
 def test_the_stack_follows_the_kernel(task, device):
@@ -62,6 +68,7 @@ def test_the_stack_follows_the_kernel(task, device):
             np.testing.assert_allclose(ours.curves.train, theirs.curves.train, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("every_network_is_large")
 @pytest.mark.parametrize("device", DEVICES)
 def test_random_remedies_are_as_strong_as_the_kernels(device):
     kernel, stacked, split = engines("values", device)

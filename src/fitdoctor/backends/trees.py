@@ -34,6 +34,9 @@ class TreeTrainer(Trainer[TreeSettings, Predict]):
         # In one thread, since they spend much of their time in Python.
         return [list(jobs)] if jobs else []
 
+    def trains_alone(self, job: Job[TreeSettings]) -> bool:
+        return False
+
     def run_together(self, jobs: Sequence[Job[TreeSettings]]) -> list[Trial[Predict]]:
         return list(map(self._run, jobs))
 

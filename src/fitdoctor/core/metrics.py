@@ -180,11 +180,12 @@ def unweighted(metric: Metric) -> Metric:
 
 
 def softmax(logits: Floats) -> Floats:
+    odds = np.array(logits.T, order="C")  # NumPy is slow to reduce along a few classes.
     with np.errstate(invalid="ignore"):
-        odds = logits - logits.max(axis=1, keepdims=True)
+        odds -= odds.max(axis=0)
     np.exp(odds, out=odds)
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
+    odds /= odds.sum(axis=0)
+    return odds.T
 
 
 def temperature_scaled(predictions: Floats, inverse_temperature: float) -> Floats:

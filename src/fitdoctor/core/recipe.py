@@ -66,8 +66,8 @@ class Recipe(Stepwise):
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = _checked(field.name, field.type, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
+            if (value := getattr(self, field.name)) is not field.default:
+                object.__setattr__(self, field.name, _checked(field.name, field.type, value))
         if self.optimizer == "path" and self.hidden:
             raise InputError('optimizer="path" fits linear models only: give hidden=() with it.')
 

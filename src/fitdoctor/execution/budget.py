@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fitdoctor.execution.options import Options
@@ -14,12 +14,12 @@ _AFTER_COMPILING_SECONDS = 1.0
 
 
 class Budget:
-    def __init__(self, options: Options, on_stop: Callable[[], None]) -> None:
+    def __init__(self, options: Options) -> None:
         self.progress = Progress(options.progress)
         self.deadline = math.inf  # on the clock of `time.monotonic`
         self.cut_short = self.interrupted = False
         self.failure = ""  # of the cluster, to begin a sentence with
-        self._options, self._on_stop, self._stopped = options, on_stop, False
+        self._options, self._stopped = options, False
 
     @property
     def is_limited(self) -> bool:
@@ -47,7 +47,6 @@ class Budget:
 
     def stop(self) -> None:
         self._stopped = True
-        self._on_stop()
 
     @contextmanager
     def ending_on_ctrl_c(self) -> Iterator[None]:

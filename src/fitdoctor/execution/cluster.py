@@ -64,7 +64,7 @@ def connect(executor: object) -> tuple[Any, bool]:
 class Cluster(Executor[S, M]):
     """The trainer, with its data, goes to each worker once. Dask redoes a lost worker's jobs."""
 
-    can_cancel = False
+    is_local = False
 
     def __init__(self, trainer: Trainer[S, M], executor: object) -> None:
         self._client, self._is_ours = connect(executor)

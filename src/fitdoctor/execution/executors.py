@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -34,7 +35,7 @@ class ClusterLost(ConnectionError):
 class Executor(Generic[S, M]):
     """This process's threads. Each of `slots` threads makes one call at a time."""
 
-    can_cancel = True  # whether one call can be ended while the others go on
+    is_local = True  # so an idle slot is of no use to anyone else
 
     def __init__(self, trainer: Trainer[S, M], slots: int) -> None:
         self.trainer, self.slots = trainer, slots
@@ -42,9 +43,6 @@ class Executor(Generic[S, M]):
     def call(self, function: Call[S, M, Result], seconds: float) -> Result:
         """`function(trainer)`. It raises OutOfTime after about `seconds`."""
         return function(self.trainer)
-
-    def stop(self) -> None:
-        """Ask the calls under way to end."""
 
     def close(self) -> None:
         """Give back what was started."""
@@ -64,7 +62,11 @@ def perform(
     return OutOfTime()
 
 
-def awaited(future: Future[Result | OutOfTime], check: Callable[[], None] = lambda: None) -> Result:
+def awaited(
+    future: Future[Result | OutOfTime],
+    check: Callable[[], None] = lambda: None,
+    ask_to_stop: Callable[[], None] = lambda: None,
+) -> Result:
     """What `perform` gives in another process, unless our own time runs out or `check` raises."""
     done, give_up = threading.Event(), math.inf
     future.add_done_callback(lambda _: done.set())
@@ -73,6 +75,7 @@ def awaited(future: Future[Result | OutOfTime], check: Callable[[], None] = lamb
         try:
             pause()
         except OutOfTime:
+            ask_to_stop()
             give_up = min(give_up, time.monotonic() + _GRACE_SECONDS)
             if time.monotonic() >= give_up:
                 raise
@@ -87,8 +90,6 @@ class Processes(Executor[S, M]):
     They join in when they have started. Code or data that cannot be sent to them stays here.
     """
 
-    can_cancel = False
-
     def __init__(self, trainer: Trainer[S, M], slots: int) -> None:
         import cloudpickle
         import loky
@@ -96,24 +97,29 @@ class Processes(Executor[S, M]):
         super().__init__(trainer, 1)
         self._free: SimpleQueue[Any] = SimpleQueue()
         self._free.put(None)  # this process
-        self._pools: list[Any] = []
-        self._stopped: Any = threading.Event()
+        self._stop_events: dict[Any, Any] = {}  # of each process's pool
         try:
-            self._stopped = loky.backend.get_context().Event()  # It needs a writable /dev/shm.
+            loky.backend.get_context().Event()  # It needs a writable /dev/shm.
             packed = cloudpickle.dumps(trainer)
         except Exception:  # Users' objects refuse in every possible way.
             return
         each = _PROCESS_BYTES + _COPIES * len(packed) + trainer.job_bytes()
         for _ in range(min(slots - 1, int(0.7 * free_memory() / each))):
+            stopped = loky.backend.get_context().Event()
             pool = loky.ProcessPoolExecutor(
-                1, initializer=_prepare, initargs=(self._stopped,), env=_NEVER_RESTART
+                1, initializer=_prepare, initargs=(stopped,), env=_NEVER_RESTART
             )
-            pool.submit(_receive, packed).add_done_callback(self._joining(pool))
-            self._pools.append(pool)
-        self.slots += len(self._pools)
+            pool.submit(_receive, packed).add_done_callback(partial(self._join, pool))
+            self._stop_events[pool] = stopped
+        self.slots += len(self._stop_events)
 
-    def _joining(self, pool: Any) -> Callable[[Future[None]], None]:
-        return lambda started: None if started.exception() else self._free.put(pool)
+    def _join(self, pool: Any, started: Future[None]) -> None:
+        if not started.exception():
+            self._free.put(pool)
+
+    def _release(self, pool: Any, call: Future[Any]) -> None:
+        if not call.cancelled() and not isinstance(call.exception(), BrokenExecutor):
+            self._free.put(pool)
 
     def call(self, function: Call[S, M, Result], seconds: float) -> Result:
         end = time.monotonic() + seconds
@@ -122,23 +128,23 @@ class Processes(Executor[S, M]):
             with suppress(Empty):
                 pool = self._free.get(timeout=POLL_SECONDS)
                 break
-        is_alive = True
-        try:
-            if pool is None:
+        if pool is None:
+            try:
                 return function(self.trainer)
-            return awaited(pool.submit(_perform_received, function, end - time.monotonic()))
+            finally:
+                self._free.put(None)
+        (stopped := self._stop_events[pool]).clear()
+        try:
+            call = pool.submit(_perform_received, function, end - time.monotonic())
+            try:
+                return awaited(call, ask_to_stop=stopped.set)
+            finally:  # An estimator's fit cannot be cut short, and may outlast our wait.
+                call.add_done_callback(partial(self._release, pool))
         except BrokenExecutor:  # as when the system kills a process for its memory
-            is_alive = False
             return self.call(function, end - time.monotonic())
-        finally:
-            if is_alive:
-                self._free.put(pool)
-
-    def stop(self) -> None:
-        self._stopped.set()
 
     def close(self) -> None:
-        for pool in self._pools:
+        for pool in self._stop_events:
             pool.shutdown(kill_workers=True)
 
 

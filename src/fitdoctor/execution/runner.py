@@ -67,17 +67,25 @@ class Runner(Generic[S, M]):
             for job in jobs if self._speculative else ():
                 self._speculative.pop(self._stand_in(job), None)
             fresh = [job for job in dict.fromkeys(jobs) if not self._is_taken_up(job)]
-            bundles = self.trainer.bundles(fresh)
-            if not self.budget.is_limited:  # Under a budget, order is priority.
-                # Long ones first, so that the cores finish together.
-                bundles.sort(key=lambda bundle: sum(map(self.trainer.work, bundle)), reverse=True)
-            for bundle in bundles:
+            for bundle in self._bundles(fresh):
                 self._submit(bundle, lambda: False)
+
+    def _bundles(self, jobs: list[Job[S]]) -> list[list[Job[S]]]:
+        """Stacks are formed apart from the rest, since cores and speculation must not alter them."""
+        trainer, alone = self.trainer, set(filter(self.trainer.trains_alone, jobs))
+        bundles = trainer.bundles([job for job in jobs if job in alone])
+        if len(bundles) < self._executor.slots:
+            bundles = [[job] for bundle in bundles for job in bundle]
+        bundles += trainer.bundles([job for job in jobs if job not in alone])
+        if self.budget.is_limited:  # The order asked for is that of priority.
+            rank = {job: place for place, job in enumerate(jobs)}
+            return sorted(bundles, key=lambda bundle: min(rank[job] for job in bundle))
+        # Long ones first, so that the cores finish together.
+        return sorted(bundles, key=lambda bundle: -sum(map(trainer.work, bundle)))
 
     @property
     def speculates(self) -> bool:
-        is_free = self._workers.spare and not self.budget.is_limited
-        return bool(is_free and self._executor.can_cancel and self.trainer.trains_jobs_alone)
+        return self._workers.spare > 0 and self._executor.is_local and not self.budget.is_limited
 
     def speculate(self, jobs: Sequence[Job[S]]) -> None:
         """Train jobs on idle cores, in case they are needed. Earlier such jobs are cancelled.
@@ -86,13 +94,14 @@ class Runner(Generic[S, M]):
         """
         if not self.speculates:
             return
+        alone = list(filter(self.trainer.trains_alone, jobs))
         with self._workers.lock:
             for job in self._speculative.keys() - jobs:
                 cancelled = self._speculative.pop(job)
                 if not self._futures[job].done():
                     cancelled.set()
                     del self._futures[job]
-            self._workers.when_idle([partial(self._start_speculative, job) for job in jobs])
+            self._workers.when_idle([partial(self._start_speculative, job) for job in alone])
 
     def _start_speculative(self, job: Job[S]) -> None:
         if self._stand_in(job) not in self._futures:
@@ -117,8 +126,9 @@ class Runner(Generic[S, M]):
 
     def _stand_in(self, job: Job[S]) -> Job[S]:
         """Recording changes nothing else, so a recorded trial serves for both."""
-        recorded = replace(job, record=True)
-        return recorded if job not in self._futures and recorded in self._futures else job
+        if job in self._futures:
+            return job
+        return recorded if (recorded := replace(job, record=True)) in self._futures else job
 
     def _is_taken_up(self, job: Job[S]) -> bool:
         job = self._stand_in(job)
@@ -178,7 +188,7 @@ def running(
         executor = stack.enter_context(closing(_executor(trainer, options)))
         workers = Workers(stack.enter_context(thread_pool(executor.slots)), executor.slots)
         stack.callback(workers.when_idle, [])
-        budget = Budget(options, executor.stop)
+        budget = Budget(options)
         stack.enter_context(budget.progress.shown())
         stack.callback(budget.stop)
         stack.enter_context(until(budget.is_over))
@@ -199,7 +209,8 @@ def _executor(trainer: Trainer[S, M], options: Options) -> Executor[S, M]:
         from fitdoctor.execution.cluster import Cluster
 
         return Cluster(trainer, options.executor)
-    slots = 1 if options.device != "cpu" else options.threads or cores()
+    # Further processes would only queue for the one device.
+    slots = options.threads or cores() if options.device == "cpu" or trainer.thread_safe else 1
     return (
         Executor(trainer, slots) if trainer.thread_safe or slots == 1 else Processes(trainer, slots)
     )

@@ -25,7 +25,6 @@ class Trainer(ABC, Generic[S, M]):
 
     # Whether jobs may share a process's threads. Users' code shares global random state.
     thread_safe = False
-    trains_jobs_alone = False  # so that no trial depends on which jobs were asked for with it
     calibrates = True  # whether a factor on the logits can be built into its models
     judge_folds = 3
 
@@ -48,6 +47,10 @@ class Trainer(ABC, Generic[S, M]):
     def bundles(self, jobs: Sequence[Job[S]]) -> list[list[Job[S]]]:
         """The jobs, in groups that are faster to train together."""
         return [[job] for job in jobs]
+
+    def trains_alone(self, job: Job[S]) -> bool:
+        """Whether the job may leave its bundle. In a stack, its last bits depend on the others."""
+        return True
 
     def work(self, job: Job[S]) -> float:
         """A job's cost, in any unit."""

@@ -136,7 +136,8 @@ def read(folder: Path) -> tuple[Evidence, "Model | None", bytes | None]:
             )
         evidence = msgspec.json.decode(text, type=Evidence)
         if evidence.model_id is None:
-            has_weights = evidence.subject == "module" and evidence.snippet
+            is_treated_module = evidence.subject == "module" and evidence.snippet
+            has_weights = is_treated_module or (folder / WEIGHTS).is_file()  # a script's too
             return evidence, None, (folder / WEIGHTS).read_bytes() if has_weights else None
         content = (folder / _model_name(evidence)).read_bytes()
         if model_file.model_id(content) != evidence.model_id:

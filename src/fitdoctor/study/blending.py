@@ -42,7 +42,7 @@ def fit_inverse_temperature(sample: ScoredRows, predictions: Floats, places: Int
     if not sample.data.classes:
         return 1.0
     places = spaced(places, max(1000, _CALIBRATION_CELLS // sample.data.classes))
-    rows, logits = sample.rows[places], log_probabilities(predictions[places])
+    rows, logits = sample.rows[places], log_probabilities(np.asfortranarray(predictions[places]))
     weights = sample.data.weights_of(rows)
     # Half an imagined mistake keeps the factor finite when the rows hold none.
     doubt = 0.5 / (len(rows) + 1)

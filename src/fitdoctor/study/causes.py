@@ -117,13 +117,12 @@ def suspects(labels: Labels, lines: Ints, classes: Sequence[str]) -> list[Suspec
     places = np.flatnonzero(flagged)
     places = places[np.argsort(-scores[places], kind="stable")[:_MOST_SUSPECTS]]
 
-    def describe(place: int) -> Suspect:
-        y, predicted = data.y[rows[place]], predictions[place]
-        if classes:
-            rival = np.where(np.arange(len(classes)) == y, -1, predicted).argmax()
-            texts = classes[int(y)], classes[int(rival)]
-        else:
-            texts = f"{y:.15g}", f"{predicted[0]:.6g}"
-        return Suspect(int(lines[rows[place]]), *texts, float(scores[place]))
-
-    return list(map(describe, places.tolist()))
+    y, predicted = data.y[rows[places]], predictions[places]
+    if classes:
+        own = y.astype(np.intp)
+        rivals = np.where(np.arange(len(classes)) == own[:, None], -1, predicted).argmax(axis=1)
+        given, likely = ([classes[label] for label in each.tolist()] for each in (own, rivals))
+    else:
+        given = [f"{value:.15g}" for value in y.tolist()]
+        likely = [f"{value:.6g}" for value in predicted[:, 0].tolist()]
+    return list(map(Suspect, lines[rows[places]].tolist(), given, likely, scores[places].tolist()))

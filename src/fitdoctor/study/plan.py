@@ -1,6 +1,7 @@
 """What is settled before any training: the rows held out, the folds, and the search space."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
@@ -12,7 +13,7 @@ from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.effort import Effort
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.folds import Split, hold_out
-from fitdoctor.core.job import M, S
+from fitdoctor.core.job import Job, M, S
 from fitdoctor.core.metrics import Metric
 from fitdoctor.execution.trainer import Trainer
 from fitdoctor.study.cross_validation import CrossValidator, folds_of
@@ -49,6 +50,10 @@ class Plan(Generic[S, M]):
     def race_folds(self) -> int:
         """Races are decided on the first so many folds."""
         return _folds_for(self.cv.folds, self.space.race_rows)
+
+    def final_round(self, recipes: Sequence[S]) -> list[Job[S]]:
+        """The jobs that score these recipes on all folds."""
+        return self.cv.jobs([(recipe, self.cv.folds) for recipe in recipes], self.space.records)
 
 
 def _folds_for(folds: list[Split], scored_rows: float) -> int:

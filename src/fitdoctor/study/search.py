@@ -4,34 +4,23 @@ A search space leaves empty whichever of these do not suit its kind of model.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic
-
-import numpy as np
 
 from fitdoctor.backends.space import mixture
 from fitdoctor.checks.gains import NEGLIGIBLE_GAIN
-from fitdoctor.core.folds import Split
 from fitdoctor.core.job import Job, M, S
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.core.settings import Change
-from fitdoctor.study.blending import calibrated, choose
-from fitdoctor.study.causes import data_curve_plans
+from fitdoctor.study.blending import calibrated
 from fitdoctor.study.cross_validation import Candidate
 from fitdoctor.study.effects import RemedyTrials
 from fitdoctor.study.plan import Plan
+from fitdoctor.study.portfolio_race import PortfolioRace
+from fitdoctor.study.speculation import speculate
 
-_MOST_RACE_ROWS = 60_000
 _MIXED_MOVES = 3
-_LIKELY_WINNERS = 3
-
-
-def closing_jobs(plan: Plan[S, M], winner: S) -> list[Job[S]]:
-    """The curves that a study draws of its winner: by epoch, and by the number of rows."""
-    cv = plan.cv
-    by_rows = data_curve_plans(plan, winner) if plan.space.affords_data_curve else []
-    return cv.jobs([(winner, cv.folds)], record=True) + cv.jobs(by_rows)
 
 
 @dataclass
@@ -48,39 +37,43 @@ class Search(Generic[S, M]):
         """A linear model and one network, so that even a short budget returns a good model."""
         with suppress(OutOfTime):
             space = self.plan.space
-            self._finish([*space.linear_models()[:1], *space.portfolio()[:1]], self.finalists)
+            self._finish([*space.linear_models()[:1], *self._race.entrants[:1]], self.finalists)
 
     def scout_mixture(self) -> None:
         with suppress(OutOfTime):
             self._mix(self.plan.space.baseline, self.plan.space.mixtures([])[:1])
 
+    @cached_property
+    def _race(self) -> PortfolioRace[S, M]:
+        return PortfolioRace(self.plan)
+
     def opening_jobs(self) -> list[Job[S]]:
-        """The portfolio's first jobs, which need nothing from the diagnosis."""
-        cv, space, recipes = self.plan.cv, self.plan.space, self.plan.space.portfolio()
-        if not self._eliminates(recipes):
-            return self._on_all_folds([*recipes, *space.linear_models()])
-        return cv.jobs(*self._race_plans(recipes)) + self._on_all_folds(space.linear_models())
+        """Those that need nothing from the diagnosis."""
+        return self._race.first_jobs() + self.plan.final_round(self.plan.space.linear_models())
 
     def start_mixtures(self, remedies: RemedyTrials[S, M]) -> None:
-        space = self.plan.space
-        self._mixtures = list(map(space.baseline.changed, self._mixtures_of(remedies)))
-        self.plan.cv.runner.start(self._on_all_folds(self._mixtures))
-        self._speculate([], [])
+        self._mixtures = self._mixtures_of(remedies)
+        self.plan.cv.runner.start(self.plan.final_round(self._mixtures))
+        if self._race.entrants:  # The diagnosis is open. This one would call for the longest jobs.
+            self._race.speculate_early(underfit=True, helpful=[], others=self._mixtures)
+        else:
+            speculate(self.plan, [], self._mixtures)
 
-    def _mixtures_of(self, remedies: RemedyTrials[S, M]) -> list[Change]:
+    def _mixtures_of(self, remedies: RemedyTrials[S, M]) -> list[S]:
+        space = self.plan.space
         raced = [tested for tested in remedies.raced if tested.repaired is remedies.repaired]
         gains = [(tested.change, self._gain(tested.candidate, remedies.base)) for tested in raced]
-        return self.plan.space.mixtures(sorted(gains, key=lambda pair: -pair[1]))
+        changes = space.mixtures(sorted(gains, key=lambda pair: -pair[1]))
+        return list(map(space.baseline.changed, changes))
 
     def combine(self, remedies: RemedyTrials[S, M]) -> None:
         """Mixtures of the remedies that gained, and then small moves from the best so far."""
         space, leader = self.plan.space, None
         pool = [remedies.base, *(tested.candidate for tested in remedies.winners)]
         with suppress(OutOfTime):
-            if self._mixtures:
-                self._finish(self._mixtures, self.mixed)
-            else:
-                self._mix(space.baseline, self._mixtures_of(remedies))
+            if not self._mixtures and not self.plan.cv.budget.is_limited:
+                self.start_mixtures(remedies)
+            self._finish(self._mixtures or self._mixtures_of(remedies), self.mixed)
             for _ in range(space.effort.rounds * space.rounds):
                 if (best := min([*pool, *self.mixed], key=self._error)) is leader:
                     break
@@ -88,81 +81,22 @@ class Search(Generic[S, M]):
 
     def race(self, underfit: bool, helpful: list[Change]) -> None:
         """`helpful` holds the changes that helped the baseline."""
-        cv, space = self.plan.cv, self.plan.space
-        if not (recipes := space.portfolio()):
-            return
-        follow_up = partial(space.follow_up, underfit=underfit, helpful=helpful)
+        race, linear = self._race, self.plan.space.linear_models()
         with suppress(OutOfTime):
-            if cv.budget.is_limited:
-                self._finish([*recipes[1:3], *space.linear_models()], self.finalists)
-            if self._eliminates(recipes):
-                if cv.runner.speculates and (quick := self._without_stragglers(recipes)):
-                    ranked = self._ranked(quick)
-                    self._speculate(ranked, follow_up(ranked[0]))
-                ranked = self._ranked(recipes)
-                recipes += (followers := follow_up(ranked[0]))
-                cv.start(*self._race_plans(followers))
-                self._speculate(ranked, followers)
-                recipes = self._ranked(recipes)[: space.effort.finalists]
-                cv.runner.start(self._on_all_folds(recipes))
-                self._speculate(recipes, [])
-            self._finish([*recipes, *space.linear_models()], self.finalists)
-
-    def _eliminates(self, recipes: list[S]) -> bool:
-        return len(recipes) > self.plan.effort.finalists
-
-    def _without_stragglers(self, recipes: list[S]) -> list[S]:
-        """Those that end well before the slowest, which would leave most cores idle."""
-        cv = self.plan.cv
-        works = [cv.trainer.work(cv.job(recipe, cv.folds[0], 0)) for recipe in recipes]
-        return [each for each, work in zip(recipes, works, strict=True) if work < max(works) / 2]
-
-    def _speculate(self, ranked: list[S], followers: list[S]) -> None:
-        """Offer idle cores what the likely finalists and winners will need."""
-        cv, plan = self.plan.cv, self.plan
-        if not cv.runner.speculates:
-            return
-        jobs = self._on_all_folds([*followers, *ranked[: plan.effort.finalists]])
-        for recipe in *self._mixtures, *followers, *ranked[:_LIKELY_WINNERS]:
-            jobs += [cv.final_job(recipe), *closing_jobs(plan, recipe)]
-        cv.runner.speculate(sorted(jobs, key=cv.trainer.work, reverse=True))
-
-    def _on_all_folds(self, recipes: list[S]) -> list[Job[S]]:
-        cv = self.plan.cv
-        return cv.jobs([(recipe, cv.folds) for recipe in recipes], self.plan.space.records)
-
-    def _ranked(self, recipes: list[S]) -> list[S]:
-        """By weight in the blend on the race's folds, and then by error alone."""
-        cv = self.plan.cv
-        pairs = zip(cv.start(*self._race_plans(recipes))(), recipes, strict=True)
-        raced = [replace(each, settings=recipe) for each, recipe in pairs if not each.diverged]
-        if not raced:
-            return recipes
-        places = np.arange(len(raced[0].predictions))
-        choice = choose(cv.sample, raced, places, None)
-        errors = [
-            cv.sample.measure(choice.calibrated(raced, index, places)).value
-            for index in range(len(raced))
-        ]
-        order = np.lexsort(np.array([errors, -choice.weights]))
-        return [settings for index in order if (settings := raced[index].settings)]
-
-    def _race_plans(self, recipes: list[S]) -> tuple[list[tuple[S, list[Split]]], bool]:
-        """And whether they record curves. On a large table, each trains on a part of the rows."""
-        cv, space = self.plan.cv, self.plan.space
-        folds = cv.folds[: min(self.plan.race_folds, space.effort.portfolio_folds)]
-        if (parts := space.rows // _MOST_RACE_ROWS) < 2:
-            return [(recipe, folds) for recipe in recipes], space.records
-        splits = [cv.thinned(fold, parts) for fold in folds]
-        return [(space.lengthened(recipe, parts**0.4), splits) for recipe in recipes], False
+            if self.plan.cv.budget.is_limited:
+                self._finish([*race.entrants[1:3], *linear], self.finalists)
+            finalists = race.finalists(underfit, helpful, self._mixtures)
+            self._finish([*finalists, *linear], self.finalists)
 
     def _move(self, leader: Candidate[S, M]) -> None:
         if (settings := leader.settings) is None:
             return
         cv, gap = self.plan.cv, self._error(leader) / (leader.train_error or 1e-30)
-        gains = list[tuple[float, Change]]()
+        gains, folds = list[tuple[float, Change]](), cv.folds[: self.plan.race_folds]
         for batch in cv.runner.batches(self.plan.space.moves(settings, gap)):
-            raced = cv.evaluate([*map(settings.changed, batch)], self.plan.race_folds, record=True)
+            finished = cv.start([(settings.changed(move), folds) for move in batch], record=True)
+            speculate(self.plan, [settings], [])
+            raced = finished()
             gains += zip([self._gain(each, leader) for each in raced], batch, strict=True)
         gains.sort(key=lambda pair: -pair[0])
         if best := [move for gain, move in gains[:_MIXED_MOVES] if gain > NEGLIGIBLE_GAIN]:

@@ -26,7 +26,8 @@ from fitdoctor.study.reference import Reference, Scored
 from fitdoctor.study.repairs import repair
 from fitdoctor.study.results import Results
 from fitdoctor.study.score import headline
-from fitdoctor.study.search import Search, closing_jobs
+from fitdoctor.study.search import Search
+from fitdoctor.study.speculation import closing_jobs
 from fitdoctor.study.symptoms import diagnosed
 from fitdoctor.study.table_use import TableUse, early_trials
 from fitdoctor.study.winner import refit, select
@@ -102,8 +103,8 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
         refit(cv, winner, backend.blends),
         Results(backend, plan, baseline, remedies, winner),
     )
-    if backend.blends and winner.best.settings and results.has_learned and not budget.is_limited:
-        cv.runner.start(closing_jobs(plan, winner.best.settings))
+    if winner.best.settings and results.has_learned and not budget.is_limited:
+        cv.runner.start(closing_jobs(remedies.plan, winner.best.settings))
     cv.runner.speculate([])
     use = TableUse(backend, results, split_trials) if isinstance(backend, TableBackend) else None
     with suppress(OutOfTime):

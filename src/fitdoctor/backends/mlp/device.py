@@ -1,4 +1,4 @@
-"""Our own table networks as PyTorch modules, stacked on a GPU."""
+"""Our large table networks as PyTorch modules, stacked on a GPU."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -40,13 +40,14 @@ _ACTIVATIONS = {
     "tanh": nn.Tanh(),
     "sigmoid": nn.Sigmoid(),
 }
+# In weights × rows. One core takes about 0.7 ms for such a step, which is more than a GPU needs to
+# launch one, however small.
+LEAST_STEP_WORK = 25_000_000
 _BYTES_PER_NUMBER = 32  # of a weight or a unit: with its gradient, moments and temporaries
 
 
 class DeviceTrainer(NetworkTrainer):
-    """Preprocessing, linear paths and predictions stay on the CPU, so the model needs no GPU."""
-
-    trains_jobs_alone = False
+    """Small networks, preprocessing and predictions stay on the CPU, so the model needs no GPU."""
 
     def __init__(self, data: Dataset, metric: Metric, device: str) -> None:
         super().__init__(data, metric)
@@ -62,15 +63,21 @@ class DeviceTrainer(NetworkTrainer):
             numbers = sum((a + job.settings.batch_size) * b for a, b in pairwise([0, *widths]))
             return most_in_a_stack(self.device, _BYTES_PER_NUMBER * numbers)
 
-        def shape(job: Job[Recipe]) -> object:
-            return job if job.settings.optimizer == "path" else _shape(job)
+        large = [job for job in jobs if not self.trains_alone(job)]
+        small = [[job] for job in jobs if self.trains_alone(job)]
+        return stacks(large, _shape, most, self.device) + small
 
-        return stacks(jobs, shape, most, self.device)
+    def trains_alone(self, job: Job[Recipe]) -> bool:
+        """On the CPU. Sizes decide that and not a clock, so that a seed gives one result."""
+        recipe = job.settings
+        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths(recipe)))
+        batch = min(recipe.batch_size, len(job.split.train))
+        return recipe.optimizer == "path" or weights * batch < LEAST_STEP_WORK
 
     def run_together(self, jobs: Sequence[Job[Recipe]]) -> list[Trial[Network]]:
+        if self.trains_alone(jobs[0]):
+            return super().run_together(jobs)
         staged = list(map(self.stage, jobs))
-        if jobs[0].settings.optimizer == "path":
-            return list(map(self.train, staged))
         with sole_use():
             trainings = [_DeviceTraining(self, each, self._on_device(each.data)) for each in staged]
             alike = defaultdict(list)

@@ -30,6 +30,7 @@ class TableSize(NamedTuple):
     timed: bool  # a time column is among the inputs
     outlier_targets: bool
     codes: tuple[str, ...] = ()  # columns of whole numbers that may be categories
+    code_levels: int = 0  # the inputs that those add as categories
     skewed: bool = False  # the target suits a logarithm
 
 
@@ -49,26 +50,26 @@ def plain_network(table: TableSize) -> Recipe:
 
 def networks(table: TableSize, length: float) -> list[Recipe]:
     """The portfolio, best first."""
-    recipes = [fitted_recipe(entry, table, length) for entry in _PORTFOLIO["networks"]]
-    if table.timed:
+    recipes = []
+    for place, entry in enumerate(_PORTFOLIO["networks"]):
         # Time as an input carries a trend forward, or its noise. Only the race can tell which.
-        recipes[::2] = [replace(recipe, use_time=False) for recipe in recipes[::2]]
-    # Likewise for these. Each is in half of the recipes, and they meet in a quarter.
-    return [
-        replace(
-            recipe,
-            categories=table.codes if place % 4 in (0, 3) else (),
-            log_target=table.skewed and place % 4 in (1, 3),
-        )
-        for place, recipe in enumerate(recipes)
-    ]
+        # Likewise for codes and the logarithm. Each is in half of the recipes, and they meet.
+        has_codes = place % 4 in (0, 3)
+        choices = {
+            "use_time": not table.timed or place % 2 == 1,
+            "categories": table.codes * has_codes,
+            "log_target": table.skewed and place % 4 in (1, 3),
+        }
+        size = table._replace(inputs=table.inputs + table.code_levels * has_codes)
+        recipes.append(fitted_recipe(entry | choices, size, length))
+    return recipes
 
 
 def linear_models(table: TableSize) -> list[Recipe]:
     """Ridge and the lasso; or gradient descent where exact paths for classes are slow."""
     is_slow = table.classes * table.inputs * table.rows > _MOST_PATH_WORK
     if is_slow and (table.classes > 2 or table.rows > _TALL * table.inputs):
-        return [replace(fitted_recipe(_PORTFOLIO["linear"], table, 1), categories=table.codes)]
+        return [fitted_recipe(_PORTFOLIO["linear"] | {"categories": table.codes}, table, 1)]
     # With more inputs than rows, only the lasso has a chance, so it comes first.
     exact = Recipe((), optimizer="path", trim=table.outlier_targets, categories=table.codes)
     recipes = [

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fitdoctor.backends.mlp import portfolio
 from fitdoctor.backends.mlp.encoding import input_count
 from fitdoctor.backends.space import (
@@ -84,6 +86,7 @@ def network_space(
 ) -> NetworkSpace:
     is_outlier = data.outlier_targets(rows)
     is_amount = not data.classes and bool(data.y.min() >= 0)
+    codes = likely_codes(data, rows)
     table = portfolio.TableSize(
         rows=trained,
         columns=len(set(data.columns)),
@@ -92,7 +95,8 @@ def network_space(
         classes=data.classes,
         timed=data.time_column in data.columns and len(set(data.columns)) > 1,
         outlier_targets=bool(is_outlier.any()),
-        codes=likely_codes(data, rows),
+        codes=codes,
+        code_levels=sum(len(np.unique(data.x[rows, data.columns.index(name)])) for name in codes),
         skewed=is_amount and suits_logarithm(data.y[rows[~is_outlier]]),
     )
     baseline = baseline or portfolio.plain_network(table)

@@ -77,7 +77,7 @@ class Staged(NamedTuple):
 class NetworkTrainer(Trainer[Recipe, Network]):
     """Trains our own networks and linear models, from any number of threads."""
 
-    thread_safe = trains_jobs_alone = True
+    thread_safe = True
 
     def run_together(self, jobs: Sequence[Job[Recipe]]) -> list[Trial[Network]]:
         return list(map(self.run, jobs))

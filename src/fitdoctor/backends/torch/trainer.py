@@ -93,6 +93,9 @@ class ModuleTrainer(ModuleSetup):
 
         return stacks(jobs, shape, most, self.user.device)
 
+    def trains_alone(self, job: Job[ModuleSettings]) -> bool:
+        return self.engine(job.settings) != "stacked"
+
     def engine(self, settings: ModuleSettings) -> Literal["fused", "stacked", "loop"]:
         method = self.method(settings)
         is_irregular = settings.follows_users_schedule and not method.follows_schedule

@@ -66,6 +66,4 @@ def stacks(
         )
         count = min(len(group), max(share, math.ceil(len(group) / most(group[0]))))
         bundles += [group[start::count] for start in range(count)]
-    # In the order asked for, which under a budget is that of priority.
-    rank = {job: place for place, job in enumerate(jobs)}
-    return sorted(bundles, key=lambda bundle: min(rank[job] for job in bundle))
+    return bundles
