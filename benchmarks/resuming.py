@@ -17,9 +17,9 @@ KILLS, THREADS = 20, 2
 MARKED = """
 import os
 from fitdoctor import cli
-from fitdoctor.execution import runner
-train = runner._train
-runner._train = lambda jobs, trainer: os.write(2, b"\\0" * len(jobs)) and train(jobs, trainer)
+from fitdoctor.backends.mlp.trainer import NetworkTrainer
+train = NetworkTrainer.run_together
+NetworkTrainer.run_together = lambda on, jobs: os.write(2, b"\\0" * len(jobs)) and train(on, jobs)
 cli.main()
 """
 

@@ -20,6 +20,7 @@ from fitdoctor.backends.mlp.trainer import NetworkTrainer
 from fitdoctor.core import machine
 from fitdoctor.execution import runner
 from fitdoctor.execution.executors import Processes
+from fitdoctor.solvers.linear import tracer
 from fitdoctor.tables import convert, delimited, limits
 
 MB = 1_000_000
@@ -187,3 +188,32 @@ def test_compiled_code_needs_no_cache(function, code, said, tmp_path):
     assert said in result.stderr and "Traceback" not in result.stderr
     assert float(result.stdout) == pytest.approx(0.75, abs=0.02)
     assert not list(tmp_path.rglob("*.nb?"))
+
+
+AHEAD = """
+from fitdoctor.solvers import masks
+from fitdoctor.solvers.ahead import await_compiler, compile_ahead
+compile_ahead(masks._fill, {program!r})
+await_compiler(masks._fill)
+print(masks.dropout_mask(4, 0, 1, 7).sum(), len(masks._fill.stats.cache_hits))
+"""
+CALL = "from fitdoctor.solvers import masks; masks.dropout_mask(1, 0, 1, 1)"
+
+
+@pytest.mark.skipif(machine.cores() == 1, reason="needs a second core")
+@pytest.mark.parametrize(("program", "loaded"), [(CALL, 1), ("1 / 0", 0)], ids=["sound", "failing"])
+def test_a_second_process_compiles_ahead_or_else_this_one_does(program, loaded, tmp_path):
+    result = subprocess.run(
+        [sys.executable, "-c", AHEAD.format(program=program)],
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout.split() == ["4.0", str(loaded)] and "Traceback" not in result.stderr
+
+
+def test_the_linear_solver_is_compiled_ahead_for_the_types_that_a_study_uses(monkeypatch):
+    monkeypatch.setattr(tracer, "compile_ahead", lambda _, program: exec(program, {}))
+    tracer.compile_solver_ahead()
+    fitdoctor.fit(linear(100, 4, 2, 1.0), "y", effort="quick")
+    assert len(tracer.advance.signatures) == 1

@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 from typer.testing import CliRunner
 
+import fitdoctor
 from fitdoctor.cli import app
 
 DATA = """
@@ -156,6 +157,10 @@ def test_the_healthy_script_keeps_its_score_and_its_weights_load(treat, tmp_path
     script = {}
     exec(report["text"], script)
     script["net"].load_state_dict(safetensors.torch.load_file(tmp_path / "out/weights.safetensors"))
+    assert (
+        fitdoctor.load(tmp_path / "out").weights
+        == (tmp_path / "out/weights.safetensors").read_bytes()
+    )
     loss = script["F"].cross_entropy(script["net"](script["x_val"]), script["y_val"]).item()
     assert loss == pytest.approx(report["score"]["returned"], rel=1e-4)
 

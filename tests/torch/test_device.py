@@ -80,6 +80,24 @@ def test_random_remedies_are_as_strong_as_the_kernels(device):
     assert len({trial.train_error for trial in trials.values()}) == len(jobs)
 
 
+def test_only_large_networks_go_to_the_device():
+    kernel, stacked, split = engines("values", "cpu")
+    small, large = (Job(replace(BASE, hidden=(w, w), epochs=2), split, 1) for w in (64, 512))
+    again = replace(large, seed=2)
+    assert not any(map(stacked.trains_alone, (large, again)))
+    trials = run(stacked, [small, large, again])
+    np.testing.assert_array_equal(trials[small].predictions, kernel.run(small).predictions)
+    assert not np.array_equal(trials[large].predictions, kernel.run(large).predictions)
+
+
+def test_a_device_leaves_a_study_of_small_networks_as_it_is():
+    usual, beside = (
+        fitdoctor.fit(mixed(), "price", effort="quick", device=name) for name in ("cpu", "cpu:0")
+    )
+    assert beside.score == usual.score
+
+
+@pytest.mark.usefixtures("every_network_is_large")
 @needs_gpu
 def test_fit_on_cuda_gives_a_model_for_the_cpu(tmp_path):
     report = fitdoctor.fit(mixed(), "price", device="cuda", out=tmp_path)

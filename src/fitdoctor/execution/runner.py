@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Generic, TypeVar
 
 from fitdoctor.core.job import Job, M, S, Trial
@@ -71,7 +72,7 @@ class Runner(Generic[S, M]):
                 self._submit(bundle, lambda: False)
 
     def _bundles(self, jobs: list[Job[S]]) -> list[list[Job[S]]]:
-        """Stacks are formed apart from the rest, since cores and speculation must not alter them."""
+        """Stacks are formed apart from the rest, which cores and speculation may alter."""
         trainer, alone = self.trainer, set(filter(self.trainer.trains_alone, jobs))
         bundles = trainer.bundles([job for job in jobs if job in alone])
         if len(bundles) < self._executor.slots:
@@ -157,7 +158,8 @@ class Runner(Generic[S, M]):
         if missing := [job for job in bundle if job not in trials]:
             began = time.monotonic()
             with suppress(OutOfTime):
-                trained = self._call(partial(_train, missing), is_cancelled)
+                # No function of this module, or a Dask scheduler would have to import Numba.
+                trained = self._call(methodcaller("run_together", missing), is_cancelled)
                 for job, trial in zip(missing, trained, strict=True):
                     self.budget.cut_short |= trial.cut_short
                     (self.unfinished if trial.cut_short else trials)[job] = trial
@@ -173,10 +175,6 @@ def _result(future: Future[Item]) -> Item:
     while not future.done():
         wait([future], 4 * POLL_SECONDS)
     return future.result()
-
-
-def _train(jobs: list[Job[S]], trainer: Trainer[S, M]) -> list[Trial[M]]:
-    return trainer.run_together(jobs)
 
 
 @contextmanager

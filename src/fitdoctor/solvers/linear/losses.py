@@ -28,7 +28,7 @@ BLOCK = 1024
 BATCH = 32  # the most rows of the Hessian that are computed at once
 
 
-class Scratch(NamedTuple):
+class LossScratch(NamedTuple):
     """Room for the functions of this file."""
 
     variables: Ints  # (variables + 3,)
@@ -39,9 +39,9 @@ class Scratch(NamedTuple):
     tile: Floats  # (4, 4)
 
 
-def make_scratch(variables: int, rows: int) -> Scratch:
+def make_scratch(variables: int, rows: int) -> LossScratch:
     block = min(BLOCK, rows)
-    return Scratch(
+    return LossScratch(
         np.zeros(variables + 3, np.int64),
         np.zeros(variables, np.int64),
         np.zeros((BATCH + 3, block)),
@@ -59,7 +59,7 @@ class Problem(NamedTuple):
     weights: Floats  # (rows,)
     stds: Floats  # (variables,): the unit of gradients; the root of a constant model's curvature
     penalised: int  # the variables from this one on are intercepts
-    scratch: Scratch
+    scratch: LossScratch
 
 
 @compiled
@@ -173,7 +173,7 @@ def _logistic(logits: Floats, targets: Floats, weights: Floats) -> float:
 
 @compiled
 def _multinomial(
-    logits: Floats, targets: Floats, weights: Floats, start: int, scratch: Scratch
+    logits: Floats, targets: Floats, weights: Floats, start: int, scratch: LossScratch
 ) -> float:
     """The same for (outputs, rows) logits, in the block of rows that begins at `start`."""
     tops, sums = scratch.tops, scratch.sums
