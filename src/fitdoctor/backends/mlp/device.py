@@ -13,7 +13,6 @@ from torch.nn import functional
 from fitdoctor.backends.mlp.descent import Descent
 from fitdoctor.backends.mlp.network import Network
 from fitdoctor.backends.mlp.trainer import NetworkTrainer, Staged
-from fitdoctor.backends.monitor import EpochMonitor
 from fitdoctor.backends.torch.batches import Batch
 from fitdoctor.backends.torch.engine.bundling import checked_device, most_in_a_stack, stacks
 from fitdoctor.backends.torch.engine.plan import (
@@ -125,7 +124,7 @@ class _DeviceTraining:
 
     def __init__(self, trainer: NetworkTrainer, staged: Staged, x: Tensor) -> None:
         self._staged, self._x, recipe = staged, x, staged.job.settings
-        self._monitor = EpochMonitor(trainer, staged.job)
+        self._monitor = trainer.monitor(staged.job)
         self._rows = rows = self._monitor.rows
         self._network = network = staged.untrained(rows)
         # Folds differ by a few inputs, such as rare levels. Padding lets them share a stack.

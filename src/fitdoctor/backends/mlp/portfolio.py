@@ -14,7 +14,7 @@ _MANY_INPUTS = 100
 _MOST_PATH_WORK = 500_000
 _TALL = 100  # rows for each input, from which a penalty hardly matters
 _WIDEST, _WIDEST_ON_MANY, _MANY_ROWS = 128, 192, 8000  # for a leader that is widened
-_MOST_BINS = 600  # over all columns
+_MOST_BINS = 420  # over all columns
 _PORTFOLIO = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 # What a remedy learns about the data holds for any network; how much decay one needs does not.

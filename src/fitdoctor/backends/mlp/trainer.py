@@ -19,7 +19,7 @@ from fitdoctor.backends.mlp.encoding import (
 )
 from fitdoctor.backends.mlp.initialisation import initial_layers
 from fitdoctor.backends.mlp.network import Network, PackedNetwork, encode
-from fitdoctor.backends.monitor import EpochMonitor
+from fitdoctor.backends.monitor import READINGS, EpochMonitor
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.core.dataset import Dataset
 from fitdoctor.core.errors import InputError
@@ -133,13 +133,17 @@ class NetworkTrainer(Trainer[Recipe, Network]):
         data, job = staged.data, staged.job
         if job.settings.optimizer == "path":
             return staged.finish(self._solve(data, job, staged.encoder))
-        monitor = EpochMonitor(self, job)
+        monitor = self.monitor(job)
         rows = monitor.rows
         network = staged.untrained(rows)
         descent = Descent(network, job.settings, data, rows, job.seed, pause)
         for epoch in monitor.stops(descent):
             descent.run_to(epoch)
         return staged.finish(monitor.trial(descent, descent.packed.unpack, network.size))
+
+    def monitor(self, job: Job[Recipe]) -> EpochMonitor[Recipe, Network]:
+        # A rate that settles gives smooth curves, and readings can add a fifth to a short job.
+        return EpochMonitor(self, job, READINGS // (1 + (job.settings.schedule == "cosine")))
 
     def widths(self, recipe: Recipe) -> list[int]:
         return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]

@@ -13,7 +13,7 @@ from fitdoctor.core.pausing import pause
 
 _MOST_CELLS = 1_000_000
 _MOST_LEVELS = 255
-_TREES_BETWEEN_PAUSES = 100
+_TREES_BETWEEN_PAUSES = 300  # Each pause costs another binning of the rows.
 
 # Found at import: searching for libraries while another thread loads one can deadlock.
 _OPENMP = ThreadpoolController().select(user_api="openmp")
@@ -28,12 +28,15 @@ def grow(data: Dataset, rows: Ints, count: int, by_mae: bool) -> Callable[[Datas
         return lambda table, scored: np.full((len(scored), data.outputs), np.nan)
     per_round = data.classes if data.classes > 2 else 1
     rounds = int(np.clip(count / per_round, 25, 150))
+    is_category = (data.levels > 2) & (data.levels <= _MOST_LEVELS)
+    most_levels = int(data.levels[is_category].max(initial=0))
     options = {
         "learning_rate": min(0.25, 8 / rounds),
         "max_leaf_nodes": int(np.clip(len(rows) // 100, 6, 31)),
         "min_samples_leaf": int(np.clip(len(rows) // 50, 2, 20)),
+        "max_bins": max(int(np.clip(len(rows) // 4, 63, _MOST_LEVELS)), most_levels),
         "l2_regularization": 1.0,
-        "categorical_features": ((data.levels > 2) & (data.levels <= _MOST_LEVELS))[slots],
+        "categorical_features": is_category[slots],
         "early_stopping": False,
         "warm_start": True,
         "random_state": 0,
