@@ -16,10 +16,12 @@ from fitdoctor.core.errors import InputError
 from fitdoctor.tables import delimited
 from fitdoctor.tables.cells import Cells, Spelling
 from fitdoctor.tables.prepare import prepare
+from fitdoctor.tables.quantities import Quantity, form_of
 from fitdoctor.tables.read import read_table
 from fitdoctor.tables.reading import UNTOLD, Reading
 from fitdoctor.tables.schema import Schema
 from fitdoctor.tables.stream import matrices
+from fitdoctor.tables.units import FAMILIES
 
 ROWS = 60
 HOUR, DAY = 3600, 86_400
@@ -54,6 +56,11 @@ QUANTITIES = [
     {"2 years": 2, "1 year": 1, "6 months": 0.5, "3y 3m": 3.25, "4 years": 4},
     {"5 min": 5, "7 mins": 7, "1 minute": 1, "12": 12},
     {"490k": 49e4, "20.2M": 20.2e6, "950": 950, "1.5B": 1.5e9, "3 million": 3e6},
+    {"3 million": 3e6, "900 thousand": 9e5, "1 million and 200 thousand": 1.2e6},
+    {"$3 Million": 3e6, "$900 Thousand": 9e5, "$5 hundred": 500, "$2 hundred thousand": 2e5},
+    {"2 million views": 2e6, "40 thousand views": 4e4},
+    {"1,5 Millionen": 1.5e6, "900 Tausend": 9e5},
+    {f"{n} million": 1e6 * n for n in range(1, 30)} | {"500000": 5e5},
     {"490k": 49e4, "12k": 12e3, ".5k": 500},
     {"$1.2m": 1.2e6, "$5m": 5e6, "-$3m": -3e6, "($4m)": -4e6, "$950,000": 95e4},
     {"Rs. 5 Lakh": 5e5, "Rs.1.2 Cr": 1.2e7, "₹ 80,000": 8e4},
@@ -110,6 +117,59 @@ def test_later_rows_may_have_other_units_of_the_same_kind():
     np.testing.assert_allclose(read(prepared, ["1 lb", "40", "?"]), [453.59237, 40, np.nan])
     with pytest.raises(InputError, match="row 1: '3 km' is not a number"):
         read(prepared, ["1 g", "3 km"])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_listed_unit_can_be_read(family):
+    for unit in FAMILIES[family]:
+        assert Quantity(family, unit).factors(form_of(f"0 {unit}")) == (1,), unit
+
+
+@pytest.mark.parametrize(
+    ("word", "size"),
+    [
+        (" million", 1e6),
+        (" Thousand", 1e3),
+        ("bn", 1e9),
+        (" lakhs", 1e5),
+        (" Cr", 1e7),
+        ("万", 1e4),
+    ],
+)
+def test_one_multiple_throughout_is_read_in_full(word, size):
+    prepared = prepare(table(filled("{}" + word)), "y")
+    found = read(prepared, [f"3{word}", "3000000", "2 billion", "490k"])
+    np.testing.assert_allclose(found, [3 * size, 3e6, 2e9, 49e4])
+
+
+@pytest.mark.parametrize(
+    ("unit", "other", "meant"),
+    [
+        ("kg", "500 g", 0.5),
+        ("g", "1.2 KG", 1200),
+        ("m", "2 km", 2000),
+        ("W", "1.5 kW", 1500),
+        ("days", "2 weeks", 14),
+        ("years", "6m", 0.5),
+        ("hours", "1h 30m", 1.5),
+        ("MB", "2 GB", 2000),
+    ],
+)
+def test_one_unit_throughout_allows_its_kind_later(unit, other, meant):
+    prepared = prepare(table(filled("{} " + unit)), "y")
+    assert notes(prepared) == {}
+    found = read(prepared, [f"3 {unit}", "4", other, "?"])
+    np.testing.assert_allclose(found, [3, 4, meant, np.nan])
+    np.testing.assert_array_equal(read(prepared, [f"3 {unit}", "?"]), [3, np.nan])
+    for wrong in ("3 psi", "1:30"):
+        with pytest.raises(InputError, match="is not a number"):
+            read(prepared, [wrong])
+
+
+def test_a_model_that_was_saved_with_a_unit_alone_reads_as_it_did():
+    saved = msgspec.json.decode(b'{"unit": "million"}', type=Spelling)
+    cells = Cells(read_table(pd.DataFrame({"c": ["3 million", "4"]})), "c")
+    np.testing.assert_array_equal(cells.read("number", saved), [3, 4])
 
 
 def test_a_rare_unit_is_converted_and_a_missing_one_is_not_guessed():

@@ -232,6 +232,8 @@ def read_quantity(text: str, column: Spec) -> float:
     number = r"(?!(?<=[mмtd])[23]$)[0-9]+(?:[.,][0-9]+|[ '][0-9]{3})*(?:[eE][-+]?[0-9]+)?"
     form = plain(re.sub(r"[\s.]", "", re.sub(number, "0", text)))
     form = "".join("$" if unicodedata.category(letter) == "Sc" else letter for letter in form)
+    if form not in column["factors"] and column["suffix"]:
+        return read_number(text, column)
     if form not in column["factors"] or re.search(r":(\d\b|[6-9]|\d{3})", text):
         raise ValueError(text)
     parts = zip(re.findall(number, text), column["factors"][form], strict=True)

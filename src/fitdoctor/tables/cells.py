@@ -25,6 +25,7 @@ from fitdoctor.tables.numerals import (
 )
 from fitdoctor.tables.quantities import Quantity, find_quantity, only_look_like_multiples
 from fitdoctor.tables.table import listing
+from fitdoctor.tables.units import SURE_MULTIPLE, family_of
 
 Kind = Literal["number", "date"]
 
@@ -42,6 +43,11 @@ class Spelling:
     versions: bool = False  # labels such as 3.10
     last_year: int | None = None  # the latest that a year of two digits can mean
     dotted: bool | None = None  # whether dates had dots; None if dots always put the day first
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether fitting changed the numbers. Beside a `unit`, `quantity` is for later rows."""
+        return self.quantity is not None and not self.unit
 
 
 PLAIN = Spelling()
@@ -90,7 +96,10 @@ class Cells(DistinctValues):
             "date", self._date_spelling()
         )
         reads_all = plain and not matches(self.texts.filter(plain.strays), r"\d").any()
-        if reads_all and unit not in ("k", "K", "M"):
+        if plain and plain.kind == "number" and (family := family_of(unit)):
+            later = Quantity(family, unit.casefold())
+            plain = plain._replace(spelling=replace(plain.spelling, quantity=later))
+        if reads_all and not re.fullmatch(SURE_MULTIPLE, unit):
             return plain
         quantity = find_quantity(self.texts, self.counts)
         converted = self._attempt("number", Spelling(quantity=quantity)) if quantity else None
@@ -192,9 +201,14 @@ class Cells(DistinctValues):
     def _both_readings(self, kind: Kind, spelling: Spelling) -> tuple[Floats, Floats]:
         if kind == "date":
             return parse_dates(self.texts, spelling.last_year, spelling.dotted is None)
-        if spelling.quantity:
+        if spelling.quantity and spelling.is_converted:
             return spelling.quantity.parse(self.texts)
-        return parse_numbers(self.texts, spelling.unit)
+        point, comma = parse_numbers(self.texts, spelling.unit)
+        # After a column of hours, 1:30 could be hours or minutes.
+        if spelling.quantity and (other := np.isnan(point) & np.isnan(comma)).any():
+            other &= ~matches(self.texts, ":")
+            point[other], comma[other] = spelling.quantity.parse(self.texts.filter(other))
+        return point, comma
 
     def _settle(
         self, kind: Kind, first: Floats, second: Floats, spelling: Spelling

@@ -73,7 +73,7 @@ def _unread(cells: Cells) -> str:
 
 
 def _converted(cells: Cells, parsed: Parsed) -> str:
-    if not (quantity := parsed.spelling.quantity):
+    if not (quantity := parsed.spelling.quantity) or not parsed.spelling.is_converted:
         return ""
     known = ~np.isnan(parsed.values)
     worded = known & cells.rows_with(matches(cells.texts, r"[^\d.,-]"))

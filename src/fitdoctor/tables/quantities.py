@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from fitdoctor.core.arrays import Floats, Ints
 from fitdoctor.tables.numerals import matches, parse_numbers
-from fitdoctor.tables.units import FAMILIES, MULTIPLES
+from fitdoctor.tables.units import FAMILIES, SURE_MULTIPLE
 
 # The 2 of "m2" belongs to the unit, and `_with_plain_digits` hides it.
 NUMBER = r"\d+(?:[.,]\d+|[ '’]\d{3})*(?:[eE][-+]?\d+)?"  # noqa: RUF001
@@ -27,6 +27,7 @@ _AMOUNT = re.compile(
     rf"(?P<bound>{_BOUND})?\+?(?P<minus>[-−–(])?(?:{CURRENCY}|[a-z]{{1,2}}\$)?(?P<minus2>[-−–])?(?:pt?)?"
     rf"0(?P<units>.*?)(?:{CURRENCY}|%)?(?P<plus>\+|ormore)?\)?"
 )
+_JOINER = r"^\+(?=[a-z]\D*$)|(,|,?and|(?<=d)t)$"  # as in "2 hours and 5 minutes" and P1DT2H
 _TIME_OF_DAY = r"^(([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?|24:00(:00)?)$"
 _NO_CLOCK = r":(\d($|\D)|[6-9]|\d{3})"
 _CLOCKS = {(":", ""): ("m", "s"), (":", ":", ""): ("h", "m", "s")}
@@ -70,11 +71,14 @@ class Quantity:
 
     def known_factors(self) -> dict[str, tuple[float, ...]]:
         """For the forms seen in fitting, and for a number with any one unit."""
-        forms = [*self.forms, "0", *(f"0{unit}" for unit in FAMILIES[self.family])]
+        units = ("", *FAMILIES[self.family])
+        forms = [*self.forms, *(number + unit for number in ("0", "-0") for unit in units)]
         return {form: factors for form in forms if (factors := self.factors(form))}
 
     def _units(self, text: str) -> list[str]:
-        units = [re.sub(r"^\+(?=[a-z]\D*$)|(,|,?and|(?<=d)t)$", "", u) for u in text.split("0")]
+        sizes = FAMILIES[self.family]
+        # The end of "thousand" joins nothing.
+        units = [u if u in sizes else re.sub(_JOINER, "", u) for u in text.split("0")]
         if ":" in units:
             days = units[: units.index(":")]
             clock = tuple(units[len(days) :])
@@ -214,8 +218,7 @@ def _without_doubtful(quantity: Quantity, read: Counter[str], shapes: Counter[st
     sizes = {abs(f) for form in read if not _is_bare(form) for f in quantity.factors(form) or ()}
     is_money = any(re.search(CURRENCY, form) for form in read)
     if quantity.family == "multiples":
-        # A lone "m", "t" or "B" may be a unit or part of a code.
-        telling = rf"0(k|K|M| k)\b|0 ?(?i:{'|'.join(w for w in MULTIPLES if len(w) > 2)}|[万亿億])"
+        telling = f"0(?:{SURE_MULTIPLE})"
         letters = all(re.fullmatch(r"0 ?[mMbBgtTlL]?", shape) for shape in shapes)
         is_clear = (
             is_money or (len(sizes - {1}) > 1 and not letters) or re.search(telling, str(shapes))

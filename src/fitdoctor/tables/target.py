@@ -71,7 +71,7 @@ class TargetColumn:
         self.name, self.task = name, task
         self.cells = Cells(table, name)
         self.parsed = self.cells.infer(force=task == "regression")
-        is_quantity = self.parsed and self.parsed.spelling.quantity
+        is_quantity = self.parsed and self.parsed.spelling.is_converted
         if is_quantity and task != "regression" and (task or len(self.cells.texts) < 10):
             self.parsed = None  # classes such as "500 g" and "1 kg" keep their names
         if task == "regression" and self.parsed is None:

@@ -32,13 +32,14 @@ _CALENDAR = _family(
 
 PLAIN: Family = {"": 1.0}
 MULTIPLES = PLAIN | _family(
-    (1e3, "k thousand tsd тыс 千"),
+    (1e2, "hundred"),
+    (1e3, "k thousand tausend tsd тыс 千"),
     (1e4, "万 萬"),
-    (1e5, "l lac lakh"),
-    (1e6, "m mm mn mln mio mil million млн"),
+    (1e5, "l lac lakh hundredthousand"),
+    (1e6, "m mm mn mln mio mil million millionen млн"),
     (1e7, "cr crore"),
     (1e8, "亿 億"),
-    (1e9, "b g bn bln billion mrd млрд"),
+    (1e9, "b g bn bln billion milliarde milliarden mrd млрд"),
     (1e12, "t tn trillion"),
 )
 
@@ -108,3 +109,17 @@ FAMILIES: dict[str, Family] = {
     ),
     "ordinal": _family((1, "st nd rd th")),
 }
+
+# A lone "m", "t" or "B" may be a unit or part of a code, and "300 K" is a temperature.
+SURE_MULTIPLE = (
+    rf"[kKM]\b|(?: k| ?Cr)\b| ?(?i:bn|{'|'.join(w for w in MULTIPLES if len(w) > 2)}|[千万萬亿億])"
+)
+_ALONE = {"m": "length", "W": "power"} | dict.fromkeys(("d", "day", "days"), "duration")
+
+
+def family_of(unit: str) -> str | None:
+    """For a unit with no other beside it. Later rows in another family are refused."""
+    families = (
+        name for name, sizes in FAMILIES.items() if "" not in sizes and unit.casefold() in sizes
+    )
+    return _ALONE.get(unit) or _ALONE.get(unit.casefold()) or next(families, None)
