@@ -185,9 +185,10 @@ def compare(
 ) -> pd.DataFrame:
     """Cross-validate recipes on the same folds: one row for each, in the order given.
 
-    `cv_loss` and `train_loss` are in the metric, and infinite if any fold diverged. With
-    `curves`, the column `history` holds errors and gradient sizes during training. The other
-    arguments are those of `fit`.
+    The columns are `recipe`, `cv_loss`, `standard_error`, `train_loss`, `diverged`, `parameters`,
+    `best_epoch` and `metric`. `cv_loss` and `train_loss` are in the metric, and infinite if any
+    fold ended in NaN. With `curves`, the column `history` holds errors and gradient sizes during
+    training. The other arguments are those of `fit`.
     """
     from fitdoctor.study.comparison import cross_validate
 

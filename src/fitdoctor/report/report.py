@@ -50,22 +50,27 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
+        """One word, such as "overfit" or "good"."""
         return self.evidence.verdict
 
     @property
     def findings(self) -> list[Finding]:
+        """What the failed checks report, with the root cause first."""
         return self.evidence.findings
 
     @property
     def remedies(self) -> list[Effect]:
+        """What each remedy is worth alone, with the best first."""
         return self.evidence.remedies
 
     @property
     def score(self) -> Score | None:
+        """The errors before and after treatment. None without a study."""
         return self.evidence.score
 
     @property
     def history(self) -> History | None:
+        """The curves of the baseline, or of the run that was diagnosed."""
         return self.evidence.history
 
     def to_json(self) -> str:
@@ -73,9 +78,11 @@ class Report:
         return store.to_json(self.evidence).decode()
 
     def to_dict(self) -> dict[str, Any]:
+        """The content of `report.json`, as plain dictionaries and lists."""
         return msgspec.json.decode(self.to_json())
 
     def to_html(self) -> str:
+        """The text of `report.html`."""
         from fitdoctor.report.html import page
 
         return page(self.evidence)

@@ -38,6 +38,10 @@ def checkup(model: nn.Module, batch: Any, loss: Loss) -> Report:
 
     `batch` is `(inputs, targets)` or a dict, and `loss(output, targets)` gives one number. The
     model, its gradients, modes and buffers, and the random state are left as they were.
+
+    The verdict is "broken" for a fault in the wiring or the batch, "unstable" if gradients vanish
+    or explode or units are dead, and otherwise "unknown". Layers have the names that
+    `model.named_modules()` gives them.
     """
     given = as_batch(batch, unwrapped(model))
     readings, loss_inputs, seen = inspect_batch(model, given, loss)

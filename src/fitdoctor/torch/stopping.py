@@ -24,7 +24,8 @@ class EarlyStopping:
                     break
 
     Leaving the block restores, whatever ends it. `monitor` names the score, which settles whether
-    lower or higher is better; for a name that does not, give `mode`.
+    lower or higher is better; for a name that does not, give `mode` as "min" or "max". A
+    score is a new best only if it is better by more than `min_delta`.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class EarlyStopping:
 
     @property
     def should_stop(self) -> bool:
+        """True after `patience` calls of `step` without a new best."""
         return self._stopper.is_done(self.steps)
 
     @property
@@ -77,6 +79,7 @@ class EarlyStopping:
 
     @property
     def best_value(self) -> float | None:
+        """The best score so far. None until one is finite."""
         return None if self._best is None else self._sign * self._stopper.best_error
 
     def restore(self) -> None:
@@ -101,6 +104,7 @@ class EarlyStopping:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict` of the same mode. The model's weights are not touched."""
         if state["mode"] != self.mode:
             raise InputError(
                 f'This state was saved with mode="{state["mode"]}", so its best score cannot be '

@@ -74,9 +74,11 @@ def treat(
     Args:
         make_model: Builds a fresh model. It may load pretrained weights.
         dataset: `(inputs, targets)` tensors, a dict of tensors, a Dataset or a DataLoader.
-        loss: `loss(output, targets)` gives one number. Without it, the model returns its own.
+        loss: `loss(output, targets)` gives one number. Without it, the model gets the whole batch
+            and returns its own loss: alone, in a tuple, or under the name "loss".
         valid: Validation rows, in the same form. Without them, `dataset` is dealt into folds.
-        make_optimizer: Takes the parameters, or the model. By default Adam at 0.001.
+        make_optimizer: Takes the parameters, or the model. By default Adam at 0.001. Its settings
+            are part of the baseline.
         epochs: How long the untreated model trains.
         batch_size: Rows in a step. By default the loader's, or else 64.
         groups: A value for each row. Rows that share one stay on one side of every split.
@@ -86,10 +88,12 @@ def treat(
         scheduler_interval: "step" or "epoch": how often it is stepped, and the unit of `length`.
         time: A number or a date for each row. Training then always precedes scoring.
         capacity: Values to try for the factory's arguments, such as `{"width": [16, 256]}`.
-        folds: Score all of so many folds. By default, as many of five as the rows call for.
+        folds: Deal the rows into this many folds, and score them all. By default there are five,
+            which are scored until they cover 700 rows (3,500 at thorough effort), or fewer for a
+            costly model.
         metric: What to select by, such as "accuracy" or `metric(output, targets)`. By default the
             loss.
-        eval_dataset: The rows of `dataset` without its random transforms.
+        eval_dataset: The rows of `dataset` without its random transforms. Required if it has any.
         collate_fn: Makes a batch of a list of rows.
         effort: "quick", "normal" or "thorough".
         device: By default, where the factory puts the model.

@@ -67,8 +67,9 @@ def watch(
         print(watcher.report())
 
     With `patience`, `watcher.should_stop` turns true after that many validations without a new
-    best, and leaving the block restores the best weights. With `out`, leaving it saves the report
-    in that folder. Without a model, it finds the training by itself and needs no `log`.
+    best, and leaving the block restores the best weights, even after an error or Ctrl-C. With
+    `out`, leaving it saves the report in that folder. Without a model, it finds the training by
+    itself and needs no `log`.
     """
     if model is None:
         from fitdoctor.torch.watching_all import AllWatcher
@@ -123,7 +124,10 @@ class Watcher:
         val_accuracy: SupportsFloat | None = None,
         step: int | None = None,
     ) -> None:
-        """Tensors are best passed as they are. `step` is by default the optimiser's count."""
+        """Tensors are best passed as they are. `step` is by default the optimiser's count.
+
+        An accuracy tells overconfidence from real mistakes.
+        """
         if gradient_hooks := self._gradient_hooks:
             gradient_hooks.was_logged |= train_loss is not None
             step = gradient_hooks.steps if step is None else step
@@ -196,6 +200,7 @@ class Watcher:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`, after a restart."""
         self.resume_at(state["steps"])
         for name, trace in state["traces"].items():
             vars(self._traces[name]).update(asdict(Trace(**trace)))

@@ -28,7 +28,12 @@ def decayed_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
-    """Parameter groups for any optimiser: matrices and kernels with the decay, the rest without."""
+    """Parameter groups for any optimiser: matrices and kernels with the decay, the rest without.
+
+    `AdamW` decouples the decay, while `SGD` and `Adam` apply it as an L2 penalty. Like the
+    penalties, it spares vectors, names with "bias", layers whose class name ends in "Norm", and
+    shapes such as (1, n, d) outside a linear, convolutional or recurrent layer.
+    """
     decayed = decayed_parameters(model)
     spared = [value for name, value in model.named_parameters() if name not in decayed]
     return [
