@@ -1,5 +1,6 @@
 """A pool of threads whose results do not depend on how many there are."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,6 +8,9 @@ from functools import cache
 from typing import Any
 
 from fitdoctor.core.machine import cores
+
+# For which a thread may keep the interpreter from others. The usual 5 ms is half of a small job.
+_SWITCH_SECONDS = 2**-12
 
 
 def keep_to_one_thread() -> None:
@@ -18,11 +22,17 @@ def keep_to_one_thread() -> None:
 def thread_pool(threads: int | None) -> Iterator[ThreadPoolExecutor]:
     """One thread per core by default. BLAS is held to one, since its sums depend on how many."""
     with _blas().limit(limits=1):
-        pool = ThreadPoolExecutor(threads or cores(), "fitdoctor")
+        pool, interval = (
+            ThreadPoolExecutor(threads or cores(), "fitdoctor"),
+            sys.getswitchinterval(),
+        )
+        sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
         try:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+            if interval > _SWITCH_SECONDS:  # Otherwise another pool may have changed it.
+                sys.setswitchinterval(interval)
 
 
 def one_openmp_thread(libraries: frozenset[str]) -> Any:

@@ -23,6 +23,7 @@ class PortfolioRace(Generic[S, M]):
     def __init__(self, plan: Plan[S, M]) -> None:
         self._plan, self.entrants = plan, plan.space.portfolio()
         self._eliminates = len(self.entrants) > plan.effort.finalists
+        self._folds = plan.cv.folds[: min(plan.race_folds, plan.effort.portfolio_folds)]
         self._parts = max(1, plan.space.rows // _MOST_RACE_ROWS)
         self._records = plan.space.records and self._parts == 1
 
@@ -41,7 +42,10 @@ class PortfolioRace(Generic[S, M]):
         variants = plan.space.follow_up(ranked[0], underfit, helpful)
         plan.cv.start(self._on_race_folds(variants), self._records)
         speculate(plan, ranked, [*others, *variants])
-        finalists = self._ranked([*self.entrants, *variants])[: plan.effort.finalists]
+        # A ranking on many rows is surer, so its final needs one recipe less.
+        scored = sum(len(fold.score) for fold in self._folds)
+        count = plan.effort.finalists - (scored >= plan.effort.race_rows)
+        finalists = self._ranked([*self.entrants, *variants])[:count]
         plan.cv.runner.start(plan.final_round(finalists))
         speculate(plan, finalists, others)
         return finalists
@@ -80,8 +84,7 @@ class PortfolioRace(Generic[S, M]):
 
     def _on_race_folds(self, recipes: list[S]) -> list[tuple[S, list[Split]]]:
         """On a large table, each trains on a part of the rows, for a fraction of its steps."""
-        plan, parts = self._plan, self._parts
-        folds = plan.cv.folds[: min(plan.race_folds, plan.effort.portfolio_folds)]
+        plan, parts, folds = self._plan, self._parts, self._folds
         if parts == 1:
             return [(recipe, folds) for recipe in recipes]
         splits = [plan.cv.thinned(fold, parts) for fold in folds]

@@ -11,7 +11,7 @@ from fitdoctor.backends.table import TableBackend
 from fitdoctor.core.effort import EFFORTS
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Evidence
-from fitdoctor.core.job import M, S
+from fitdoctor.core.job import Job, M, S
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.execution.options import Options
 from fitdoctor.execution.runner import running
@@ -53,12 +53,14 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
     budget.stage(f"Training {backend.who}", 0.05, 0.88)
     if budget.is_limited:
         search.scout_portfolio()
-    trained = _start_baseline(backend, plan, search)
+    trained = _start_baseline(backend, plan)
     reference = (
         Reference(plan.cv, backend.numbers, plan.space.is_costly) if backend.numbers else None
     )
-    # Reference models train beside the rest, unless they would spend its budget.
+    # What needs nothing from the baseline is queued with it, unless a budget has to choose.
     early = None if budget.is_limited else _start_references(backend, plan, reference)
+    if plan.space.is_costly or not budget.is_limited:
+        plan.cv.runner.start([*_opening_races(plan), *search.opening_jobs()])
     baseline = _checked_baseline(trained)
     if not baseline and not backend.blends:
         plan, search.finalists = _first_fold(plan)
@@ -117,17 +119,16 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
 
 
 def _start_baseline(
-    backend: Backend[S, M], plan: Plan[S, M], search: Search[S, M]
+    backend: Backend[S, M], plan: Plan[S, M]
 ) -> Callable[[], list[Candidate[S, M]]]:
-    """And behind it the jobs that need nothing from it, unless a budget must choose among them."""
-    cv, space = plan.cv, plan.space
     if not backend.blends:
-        cv.budget.deadline = max(cv.budget.deadline, time.monotonic() + _LEAST_SECONDS)
-    trained = cv.start([(space.baseline, cv.folds)], record=True)
-    if space.is_costly or not cv.budget.is_limited:
-        races = [(recipe, cv.folds[: plan.race_folds]) for recipe in space.opening()]
-        cv.runner.start([*cv.jobs(races, record=space.is_costly), *search.opening_jobs()])
-    return trained
+        plan.cv.budget.deadline = max(plan.cv.budget.deadline, time.monotonic() + _LEAST_SECONDS)
+    return plan.cv.start([(plan.space.baseline, plan.cv.folds)], record=True)
+
+
+def _opening_races(plan: Plan[S, M]) -> list[Job[S]]:
+    races = [(recipe, plan.cv.folds[: plan.race_folds]) for recipe in plan.space.opening()]
+    return plan.cv.jobs(races, record=plan.space.is_costly)
 
 
 def _checked_baseline(trained: Callable[[], list[Candidate[S, M]]]) -> Candidate[S, M] | None:
