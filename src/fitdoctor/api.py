@@ -77,7 +77,7 @@ def fit(
         seed: The same seed gives the same result, at any number of threads.
         out: A folder to save the result in. A study that was stopped resumes from it.
         threads: By default one for each core.
-        device: Where networks train, such as "cuda". Any but "cpu" needs PyTorch.
+        device: Where large networks train, such as "cuda". Any but "cpu" needs PyTorch.
         cluster: The address of a Dask scheduler to run the jobs on.
         executor: The same, as a Dask client or cluster.
         progress: Whether to show progress on stderr.

@@ -42,7 +42,7 @@ def fit(
         int | None, Option(metavar="N", help="By default, one for each core.")
     ] = None,
     device: Annotated[
-        str, Option(metavar="NAME", help="Where networks train: cpu, or cuda.")
+        str, Option(metavar="NAME", help="Where large networks train: cpu, or cuda.")
     ] = "cpu",
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")

@@ -42,10 +42,10 @@ def _epochs(usual: float, inputs: int, fewest: int) -> int:
 def plain_network(table: TableSize) -> Recipe:
     """The network that a person would try first.
 
-    It is trained again for every remedy, so it takes half their usual steps, at twice the rate.
+    It is trained again for every remedy, so it takes few steps, at a fairly high rate.
     """
-    epochs = _epochs(50 * (800 / table.rows) ** 0.5, table.inputs, fewest=3)
-    return Recipe(learning_rate=0.002, epochs=epochs)
+    epochs = _epochs(35 * (800 / table.rows) ** 0.5, table.inputs, fewest=3)
+    return Recipe(learning_rate=0.003, epochs=epochs)
 
 
 def networks(table: TableSize, length: float) -> list[Recipe]:
