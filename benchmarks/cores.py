@@ -2,8 +2,8 @@
 
 The simulation runs the real study in one thread. It measures the processor time of each job and of
 the study between jobs, and keeps a clock on which the jobs overlap as they would on so many
-workers. It knows nothing of shared caches, memory or turbo. `locked` is a second, pessimistic
-clock, on which all work outside the compiled solvers queues for Python's interpreter lock.
+workers. It knows nothing of shared caches, memory or turbo. That clock also ignores Python's
+interpreter lock. On a second one, `locked`, all work outside the compiled solvers queues for it.
 
 python benchmarks/cores.py TABLES_FOLDER concrete adult protein [--workers 16] [--real]
 """

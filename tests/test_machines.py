@@ -20,6 +20,7 @@ from fitdoctor.backends.mlp.trainer import NetworkTrainer
 from fitdoctor.core import machine
 from fitdoctor.execution import runner
 from fitdoctor.execution.executors import Processes
+from fitdoctor.solvers import masks
 from fitdoctor.solvers.linear import tracer
 from fitdoctor.tables import convert, delimited, limits
 
@@ -210,6 +211,14 @@ def test_a_second_process_compiles_ahead_or_else_this_one_does(program, loaded, 
         text=True,
     )
     assert result.stdout.split() == ["4.0", str(loaded)] and "Traceback" not in result.stderr
+
+
+def test_a_newer_numba_compiles_helpers_in_the_usual_way(tmp_path):
+    newer = "from fitdoctor.solvers import compiling; compiling._NEWEST_TESTED_NUMBA = (0, 0)"
+    program = f"{newer}; {CALL}; print(masks.dropout_mask(64, 0.5, 1, 3).tolist())"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed.strip() == str(masks.dropout_mask(64, 0.5, 1, 3).tolist())
 
 
 def test_the_linear_solver_is_compiled_ahead_for_the_types_that_a_study_uses(monkeypatch):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 from operator import methodcaller
 
 import numpy as np
@@ -14,7 +15,7 @@ import fitdoctor
 from fitdoctor import Recipe
 from fitdoctor.backends.mlp.trainer import NetworkTrainer
 from fitdoctor.core.folds import Split
-from fitdoctor.core.job import Job
+from fitdoctor.core.job import Job, Trial
 from fitdoctor.core.metrics import find_metric
 from fitdoctor.core.pausing import OutOfTime, until
 from fitdoctor.execution import runner
@@ -118,3 +119,31 @@ def test_another_process_drops_a_cancelled_job_and_takes_the_next(trainer):
         np.testing.assert_array_equal(processes.call(quick, 60).predictions, first.predictions)
     finally:
         processes.close()
+
+
+def test_a_cancelled_job_that_returns_its_progress_is_no_lack_of_time(trainer, monkeypatch):
+    began, run = threading.Event(), trainer.run
+
+    def as_far_as_it_gets(each):  # as a user's baseline is trained
+        began.set()
+        with suppress(OutOfTime):
+            run(each)
+        return Trial(None, np.zeros((50, 1)), 0.0, cut_short=True)
+
+    monkeypatch.setattr(trainer, "run", as_far_as_it_gets)
+    with runner.running(trainer, Options(threads=4)) as jobs:
+        jobs.speculate([job(ENDLESS)])
+        began.wait()
+        jobs.speculate([])
+        while jobs._workers._unfinished:
+            time.sleep(0.01)
+        assert not jobs.budget.cut_short and not jobs.unfinished
+
+
+def test_probabilities_of_many_classes_do_not_depend_on_the_batch():
+    table = mixed().assign(price=lambda rows: np.arange(len(rows)) % 12)
+    model = fitdoctor.fit(table, "price", task="classification", effort="quick").model
+    together = model.predict_proba(table[:20])
+    assert together.flags.c_contiguous
+    alone = [model.predict_proba(table[row : row + 1])[0] for row in range(20)]
+    np.testing.assert_array_equal(together, alone)

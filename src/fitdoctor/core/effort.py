@@ -1,6 +1,6 @@
 """How much work a study gets. It depends on the data's size, never on the machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,11 @@ class Effort:
     race_rows: int  # races are decided on as many folds as it takes to score this many rows
 
 
-EFFORTS = {
-    "quick": Effort(False, 4, 4, portfolio_folds=2, length=1, rounds=0, race_rows=1000),
-    "normal": Effort(True, 11, 5, portfolio_folds=2, length=1, rounds=1, race_rows=1000),
-    "thorough": Effort(True, 17, 10, portfolio_folds=5, length=2, rounds=4, race_rows=5000),
-}
+_QUICK = Effort(
+    complete=False, entrants=4, finalists=4, portfolio_folds=2, length=1, rounds=0, race_rows=1000
+)
+_NORMAL = replace(_QUICK, complete=True, entrants=11, finalists=5, rounds=1)
+_THOROUGH = replace(
+    _NORMAL, entrants=17, finalists=10, portfolio_folds=5, length=2, rounds=4, race_rows=5000
+)
+EFFORTS = {"quick": _QUICK, "normal": _NORMAL, "thorough": _THOROUGH}

@@ -5,6 +5,7 @@ Predictions are (rows, 1) values for regression and (rows, classes) probabilitie
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fitdoctor.core.dataset import IGNORED, Dataset, is_counted
 from fitdoctor.core.errors import InputError
 
 MIN_PROBABILITY = 1e-15
+_FEW_CLASSES = 8
 
 
 class Measurement(NamedTuple):
@@ -180,12 +182,13 @@ def unweighted(metric: Metric) -> Metric:
 
 
 def softmax(logits: Floats) -> Floats:
-    odds = np.array(logits.T, order="C")  # NumPy is slow to reduce along a few classes.
+    # NumPy is slow to find the largest of a few.
+    tops = reduce(np.maximum, logits.T) if logits.shape[1] <= _FEW_CLASSES else logits.max(axis=1)
     with np.errstate(invalid="ignore"):
-        odds -= odds.max(axis=0)
+        odds = logits - tops[:, None]
     np.exp(odds, out=odds)
-    odds /= odds.sum(axis=0)
-    return odds.T
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def temperature_scaled(predictions: Floats, inverse_temperature: float) -> Floats:

@@ -86,7 +86,9 @@ class Runner(Generic[S, M]):
 
     @property
     def speculates(self) -> bool:
-        return self._workers.spare > 0 and self._executor.is_local and not self.budget.is_limited
+        return (
+            self._workers.idle_below > 0 and self._executor.is_local and not self.budget.is_limited
+        )
 
     def speculate(self, jobs: Sequence[Job[S]]) -> None:
         """Train jobs on idle cores, in case they are needed. Earlier such jobs are cancelled.
@@ -160,6 +162,8 @@ class Runner(Generic[S, M]):
             with suppress(OutOfTime):
                 # No function of this module, or a Dask scheduler would have to import Numba.
                 trained = self._call(methodcaller("run_together", missing), is_cancelled)
+                if is_cancelled():  # A trainer may return what it has, as if time had run out.
+                    raise OutOfTime
                 for job, trial in zip(missing, trained, strict=True):
                     self.budget.cut_short |= trial.cut_short
                     (self.unfinished if trial.cut_short else trials)[job] = trial

@@ -14,8 +14,9 @@ _FEWEST_RESERVED = 2
 class Workers:
     def __init__(self, pool: ThreadPoolExecutor, slots: int) -> None:
         self.lock = threading.RLock()  # held whenever an idle action runs
-        # Some stay free, so that a task that is needed seldom waits for one that may not be.
-        self.spare = max(0, slots - max(_FEWEST_RESERVED, slots // 8))
+        # The load below which idle actions run. It leaves some threads free, so that a task that
+        # is needed seldom waits for one that may not be.
+        self.idle_below = max(0, slots - max(_FEWEST_RESERVED, slots // 8))
         self._pool, self._unfinished = pool, 0
         self._idle_actions: deque[Callable[[], None]] = deque()
 
@@ -27,7 +28,7 @@ class Workers:
         return future
 
     def when_idle(self, actions: Iterable[Callable[[], None]]) -> None:
-        """Call each in turn once a spare thread has no task, in place of any earlier ones."""
+        """Call each in turn once the load is low, in place of any earlier ones."""
         with self.lock:
             self._idle_actions = deque(actions)
             self._use_idle_threads()
@@ -38,5 +39,5 @@ class Workers:
             self._use_idle_threads()
 
     def _use_idle_threads(self) -> None:
-        while self._idle_actions and self._unfinished < self.spare:
+        while self._idle_actions and self._unfinished < self.idle_below:
             self._idle_actions.popleft()()

@@ -63,6 +63,7 @@ class _HelperCompiler(Compiler):  # type: ignore[misc]
         library._optimize_final_module = lambda: None
         library._finalize_final_module = partial(setattr, library, "_finalized", True)
         # Python never calls a helper, but Numba files each under a built-in function of its own.
+        # A new list's method is one.
         self.state.targetctx = context.subtarget(get_executable=lambda *_: [].clear)
         return super().define_pipelines()
 

@@ -45,6 +45,7 @@ class Search(Generic[S, M]):
 
     @cached_property
     def _race(self) -> PortfolioRace[S, M]:
+        """It owes nothing to the diagnosis, so the first plan serves throughout."""
         return PortfolioRace(self.plan)
 
     def opening_jobs(self) -> list[Job[S]]:

@@ -11,7 +11,7 @@ from fitdoctor.backends.table import TableBackend
 from fitdoctor.core.effort import EFFORTS
 from fitdoctor.core.errors import InputError
 from fitdoctor.core.evidence import Evidence
-from fitdoctor.core.job import Job, M, S
+from fitdoctor.core.job import M, S
 from fitdoctor.core.pausing import OutOfTime
 from fitdoctor.execution.options import Options
 from fitdoctor.execution.runner import running
@@ -37,7 +37,7 @@ _LEAST_SECONDS = 0.2  # that a user's own model gets, whatever the budget
 
 def examine(backend: Backend[S, M], splits: Splits, options: Options) -> tuple[Evidence, object]:
     """The evidence, and the treated model."""
-    if backend.numbers:
+    if backend.numbers and options.budget is None:  # A budget may end before it is needed.
         compile_solver_ahead()
     space = backend.space(splits.rows, len(splits.folds[0].train), EFFORTS[options.effort])
     journal = backend.journal(options.out, options.device) if options.out else None
@@ -60,7 +60,7 @@ def _experiments(backend: Backend[S, M], plan: Plan[S, M]) -> tuple[Evidence, ob
     # What needs nothing from the baseline is queued with it, unless a budget has to choose.
     early = None if budget.is_limited else _start_references(backend, plan, reference)
     if plan.space.is_costly or not budget.is_limited:
-        plan.cv.runner.start([*_opening_races(plan), *search.opening_jobs()])
+        _start_opening(plan, search)
     baseline = _checked_baseline(trained)
     if not baseline and not backend.blends:
         plan, search.finalists = _first_fold(plan)
@@ -126,9 +126,14 @@ def _start_baseline(
     return plan.cv.start([(plan.space.baseline, plan.cv.folds)], record=True)
 
 
-def _opening_races(plan: Plan[S, M]) -> list[Job[S]]:
-    races = [(recipe, plan.cv.folds[: plan.race_folds]) for recipe in plan.space.opening()]
-    return plan.cv.jobs(races, record=plan.space.is_costly)
+def _start_opening(plan: Plan[S, M], search: Search[S, M]) -> None:
+    cv, space = plan.cv, plan.space
+    races = [(recipe, cv.folds[: plan.race_folds]) for recipe in space.opening()]
+    remedies = cv.jobs(races, record=space.is_costly)
+    # Many cores need the longest jobs first. On few, Ctrl-C should find the remedies done.
+    if not cv.runner.speculates:
+        cv.runner.start(remedies)
+    cv.runner.start([*remedies, *search.opening_jobs()])
 
 
 def _checked_baseline(trained: Callable[[], list[Candidate[S, M]]]) -> Candidate[S, M] | None:
