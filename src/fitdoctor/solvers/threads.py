@@ -22,10 +22,8 @@ def keep_to_one_thread() -> None:
 def thread_pool(threads: int | None) -> Iterator[ThreadPoolExecutor]:
     """One thread per core by default. BLAS is held to one, since its sums depend on how many."""
     with _blas().limit(limits=1):
-        pool, interval = (
-            ThreadPoolExecutor(threads or cores(), "fitdoctor"),
-            sys.getswitchinterval(),
-        )
+        pool = ThreadPoolExecutor(threads or cores(), "fitdoctor")
+        interval = sys.getswitchinterval()
         sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
         try:
             yield pool

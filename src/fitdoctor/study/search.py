@@ -31,7 +31,7 @@ class Search(Generic[S, M]):
     calibrates: bool  # whether mixtures are compared after calibration, as a lone model is returned
     finalists: list[Candidate[S, M]] = field(default_factory=list)  # scored on all folds
     mixed: list[Candidate[S, M]] = field(default_factory=list)  # those that mix remedies
-    _mixtures: list[S] = field(default_factory=list)  # that were started ahead
+    _mixtures: list[S] | None = None  # once they have been started
 
     def scout_portfolio(self) -> None:
         """A linear model and one network, so that even a short budget returns a good model."""
@@ -72,9 +72,10 @@ class Search(Generic[S, M]):
         space, leader = self.plan.space, None
         pool = [remedies.base, *(tested.candidate for tested in remedies.winners)]
         with suppress(OutOfTime):
-            if not self._mixtures and not self.plan.cv.budget.is_limited:
+            if self._mixtures is None and not self.plan.cv.budget.is_limited:
                 self.start_mixtures(remedies)
-            self._finish(self._mixtures or self._mixtures_of(remedies), self.mixed)
+            mixtures = self._mixtures_of(remedies) if self._mixtures is None else self._mixtures
+            self._finish(mixtures, self.mixed)
             for _ in range(space.effort.rounds * space.rounds):
                 if (best := min([*pool, *self.mixed], key=self._error)) is leader:
                     break
@@ -86,7 +87,7 @@ class Search(Generic[S, M]):
         with suppress(OutOfTime):
             if self.plan.cv.budget.is_limited:
                 self._finish([*race.entrants[1:3], *linear], self.finalists)
-            finalists = race.finalists(underfit, helpful, self._mixtures)
+            finalists = race.finalists(underfit, helpful, self._mixtures or [])
             self._finish([*finalists, *linear], self.finalists)
 
     def _move(self, leader: Candidate[S, M]) -> None:
@@ -109,7 +110,7 @@ class Search(Generic[S, M]):
     def _finish(self, recipes: list[S], into: list[Candidate[S, M]]) -> None:
         cv, space, recipes = self.plan.cv, self.plan.space, list(dict.fromkeys(recipes))
         if space.is_costly:  # They have been counted.
-            cv.start([(recipe, cv.folds) for recipe in recipes], space.records)
+            cv.runner.start(self.plan.final_round(recipes))
         for batch in cv.runner.batches(recipes):
             into += cv.evaluate(batch, record=space.records)
 

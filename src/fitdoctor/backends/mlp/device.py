@@ -69,9 +69,8 @@ class DeviceTrainer(NetworkTrainer):
     def trains_alone(self, job: Job[Recipe]) -> bool:
         """On the CPU. Sizes decide that and not a clock, so that a seed gives one result."""
         recipe = job.settings
-        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths(recipe)))
         batch = min(recipe.batch_size, len(job.split.train))
-        return recipe.optimizer == "path" or weights * batch < LEAST_STEP_WORK
+        return recipe.optimizer == "path" or self.weight_count(recipe) * batch < LEAST_STEP_WORK
 
     def run_together(self, jobs: Sequence[Job[Recipe]]) -> list[Trial[Network]]:
         if self.trains_alone(jobs[0]):

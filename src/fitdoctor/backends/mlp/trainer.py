@@ -148,13 +148,15 @@ class NetworkTrainer(Trainer[Recipe, Network]):
     def widths(self, recipe: Recipe) -> list[int]:
         return [input_count(self.data, recipe.bins), *recipe.hidden, self.data.outputs]
 
+    def weight_count(self, recipe: Recipe) -> int:
+        return sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths(recipe)))
+
     def check_size(self, recipe: Recipe) -> None:
         if recipe.log_target and (self.data.classes or self.data.y.min() < 0):
             raise InputError("log_target=True needs a numeric target that is never negative.")
         for name in sorted({*recipe.categories} - {*self.data.columns}):
             raise InputError(f"The recipe's categories name {name!r}, which is not an input.")
-        weights = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths(recipe)))
-        if weights > MAX_WEIGHTS:
+        if (weights := self.weight_count(recipe)) > MAX_WEIGHTS:
             raise InputError(
                 f"On this table, {recipe} has {weights:,} weights, and the limit is "
                 f"{MAX_WEIGHTS:,}. Use narrower layers or fewer columns."

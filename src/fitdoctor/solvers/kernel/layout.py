@@ -46,7 +46,7 @@ class Scratch(NamedTuple):
     raw: Floats  # (batch, as Features.stds)
     targets: Floats  # (batch, padded outputs)
     row_weights: Floats  # (batch,)
-    transposed: Floats  # the largest layer's weights
+    transposed: Floats  # any one layer's weights, as far as they are transposed
 
 
 class OptimizerState(NamedTuple):
@@ -114,6 +114,8 @@ def make_shape(widths: list[int], activation: Activation, layer_norm: bool) -> S
 
 def make_scratch(shape: Shape, features: Features, batch: int) -> Scratch:
     size = batch * int(shape.unit_starts[-1])
+    # No gradient goes back through the first layer, so at most one vector of it is transposed.
+    transposed = np.diff(shape.parameter_starts)[1:].max(initial=LANES * shape.unit_starts[1])
     return Scratch(
         values=zeros(size),
         derivatives=zeros(size),
@@ -123,7 +125,7 @@ def make_scratch(shape: Shape, features: Features, batch: int) -> Scratch:
         raw=zeros(batch, features.stds.shape[1]),
         targets=zeros(batch, padded(int(shape.widths[-1]))),
         row_weights=zeros(batch),
-        transposed=zeros(np.diff(shape.parameter_starts).max(initial=0)),
+        transposed=zeros(transposed),
     )
 
 
